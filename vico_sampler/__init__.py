@@ -1,0 +1,9 @@
+"""VicoEdit on plain tensors and callables. Only the `host` subpackage knows ComfyUI."""
+
+from .guidance import DPSGuidance, stable_step
+from .masks import ConceptMask, DepartureMask
+from .region import Region
+from .sampler import Step, vico_edit
+from .schedule import Schedule, noise_draws
+
+__all__ = ["ConceptMask", "DPSGuidance", "DepartureMask", "Region", "Schedule", "Step", "noise_draws", "stable_step", "vico_edit"]

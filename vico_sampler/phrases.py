@@ -1,0 +1,55 @@
+"""Concept phrases, as people type them."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+
+MAX_PHRASES = 64
+MAX_LENGTH = 200
+# A softmax over one side alone would give that side everything.
+NEUTRAL_KEEP = ("background", "scenery")
+NEUTRAL_CHANGE = ("object",)
+
+
+@dataclass(frozen=True)
+class Phrases:
+    keep: tuple[str, ...]
+    change: tuple[str, ...]
+    neutral_keep: bool
+
+
+def tidy(text: str) -> str:
+    """Text without the invisible differences that editors and clipboards add."""
+    return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def parse_phrases(keep: str, change: str) -> Phrases | None:
+    """Both lists, with neutral rivals for an empty one; None if both are empty."""
+    kept, changed = _split(keep, "keep"), _split(change, "change")
+    if both := [phrase for key, phrase in kept.items() if key in changed]:
+        raise ValueError(f'"{both[0]}" is in both keep and change. Remove it from one of them.')
+    if not kept and not changed:
+        return None
+    return Phrases(
+        keep=tuple(kept.values()) or _rivals(NEUTRAL_KEEP, changed),
+        change=tuple(changed.values()) or _rivals(NEUTRAL_CHANGE, kept),
+        neutral_keep=not kept,
+    )
+
+
+def _split(text: str, name: str) -> dict[str, str]:
+    """Each distinct phrase, by its caseless form."""
+    phrases: dict[str, str] = {}
+    for part in re.split("[,;、\r\n\u2028]", unicodedata.normalize("NFKC", text)):
+        if phrase := tidy(part).strip(".。 "):
+            phrases.setdefault(phrase.casefold(), phrase)
+        if len(phrases) > MAX_PHRASES or len(phrase) > MAX_LENGTH:
+            raise ValueError(
+                f"{name} takes at most {MAX_PHRASES} phrases of {MAX_LENGTH} characters. "
+                "Name two or three things, separated by commas."
+            )
+    return phrases
+
+
+def _rivals(neutral: tuple[str, ...], taken: dict[str, str]) -> tuple[str, ...]:
+    return tuple(phrase for phrase in neutral if phrase not in taken) or ("something else",)

@@ -1,0 +1,55 @@
+"""The editing loop. Latents are [batch, channels, height, width]; t runs from 1 (noise) to 0 (data)."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .filters import resize
+from .region import Region
+from .schedule import Schedule
+
+Velocity = Callable[[Tensor, float], Tensor]  # (noisy latent, t) -> noise minus data
+Locate = Callable[[Tensor], Tensor]  # z0_hat -> where the edit is, [batch, 1, any, any]
+Guide = Callable[[Tensor, Tensor, float], Tensor]  # (z0_hat, where the edit is, t - t') -> a correction to z
+
+
+class Step(NamedTuple):
+    z: Tensor  # the edit so far, free of noise
+    z0_hat: Tensor  # where it is heading
+    edited: Tensor  # 1 where the edit is
+
+
+def vico_edit(
+    z1: Tensor,
+    source: Velocity,
+    target: Velocity,
+    schedule: Schedule,
+    noise: Iterator[Tensor],
+    locate: Locate,
+    guide: Guide | None = None,
+    region: Region | None = None,
+) -> Iterator[Step]:
+    """Algorithm 1 of VicoEdit, with the closing `n_min` steps of FlowEdit's Algorithm S1, confined to `region`."""
+
+    def difference(z: Tensor, t: float, epsilon: Tensor, sampling: bool) -> Tensor:
+        z_src = z1.lerp(epsilon, t)
+        # Along one fixed draw the source's velocity is known exactly, which leaves plain sampling of z_tar.
+        v_src = epsilon - z1 if sampling else source(z_src, t)
+        return target(z_src + (z - z1), t) - v_src
+
+    z, region = z1, region or Region.of(torch.ones_like(z1[:, :1]))
+    for i, (t, t_next) in enumerate(pairwise(schedule.times)):
+        sampling = i >= schedule.first_sampling_step
+        if i <= schedule.first_sampling_step:
+            draws = [next(noise) for _ in range(1 if sampling else schedule.draws_at(t))]
+        v = region.at(t) * torch.stack([difference(z, t, epsilon, sampling) for epsilon in draws]).mean(0)
+        z0_hat = z - t * v
+        edited = locate(z0_hat)
+        edited = edited * resize(region.whole, edited.shape[-2:])
+        z = z + (t_next - t) * v
+        if guide is not None:
+            z = z + region.whole * guide(z0_hat, edited, t - t_next)
+        yield Step(z, z0_hat, edited)
