@@ -1,0 +1,42 @@
+"""Socket types and inputs that several nodes share."""
+
+from comfy_api.latest import io
+
+CATEGORY = "VicoEdit"
+Concepts = io.Custom("VICO_CONCEPTS")
+Guidance = io.Custom("VICO_GUIDANCE")
+
+
+def model_input() -> io.Input:
+    return io.Model.Input("model", tooltip="A rectified-flow model, such as FLUX.1 Kontext, FLUX.2 or Qwen-Image-Edit.")
+
+
+def clip_input() -> io.Input:
+    return io.Clip.Input("clip", tooltip="The model's own text encoder.")
+
+
+def latent_input() -> io.Input:
+    return io.Latent.Input("latent", tooltip="The source picture, through VAE Encode.")
+
+
+def seed_input() -> io.Input:
+    tooltip = "The same seed gives the same picture. Another gives another take."
+    return io.Int.Input("seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip=tooltip)
+
+
+def mask_input() -> io.Input:
+    tooltip = "White marks where the edit may happen, and where an added subject goes. An empty mask means anywhere."
+    return io.Mask.Input("mask", optional=True, tooltip=tooltip)
+
+
+def threshold_input() -> io.Input:
+    tooltip = "Tau: a pixel counts as edited when the changed concepts' share reaches this. Higher keeps more."
+    return io.Float.Input("threshold", default=0.25, min=0.01, max=0.99, step=0.01, tooltip=tooltip)
+
+
+def phrase_inputs() -> list[io.Input]:
+    tooltips = {
+        "keep": "One or two things in the backdrop, separated by commas or new lines: table, wall.",
+        "change": "The old and the new subject, separated by commas or new lines: mug, teapot.",
+    }
+    return [io.String.Input(name, default="", multiline=True, tooltip=tooltip) for name, tooltip in tooltips.items()]

@@ -1,0 +1,60 @@
+import torch
+from comfy.sd import VAE
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..vico_sampler.host import concepts as encoded
+from ..vico_sampler.host.guidance import GuidanceSettings
+from ..vico_sampler.pictures.inputs import read_images, read_masks, split_alpha
+from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
+
+
+class VicoDPSGuidance(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="VicoDPSGuidance",
+            display_name="VicoEdit DPS Guidance",
+            category=CATEGORY,
+            description="Holds everything outside the edit to the source, by following the decoder's gradient.",
+            inputs=[
+                io.Vae.Input("vae", tooltip="The model's own VAE, or a tiny one of its family."),
+                io.Float.Input(
+                    "strength", default=0.5, min=0.0, max=10.0, step=0.05,
+                    tooltip="Alpha: how firmly the backdrop is held. The paper uses 0.5 on FLUX and 1 on Qwen.",
+                ),
+                threshold_input(),
+                io.Float.Input(
+                    "sigma", default=0.0, min=0.0, max=1.0, step=0.01, advanced=True,
+                    tooltip="Measurement noise added to the kept pixels. The paper uses 0.",
+                ),
+                io.Combo.Input(
+                    "method", options=["balanced", "paper"], default="balanced", advanced=True,
+                    tooltip="balanced also finds the old subject and limits its step. paper uses the target's mask and a fixed step.",
+                ),
+                io.Image.Input(
+                    "image", optional=True,
+                    tooltip="The picture that was encoded, to hold the pixels to, as in the paper. Without it, the decoded latent serves.",
+                ),
+                Concepts.Input("concepts", optional=True, tooltip="From VicoEdit Concept Encode. Without them, the word-free mask."),
+                mask_input(),
+            ],
+            outputs=[Guidance.Output(display_name="guidance", tooltip="For VicoEdit Sampler or VicoEdit Guider.")],
+        )  # fmt: skip
+
+    @classmethod
+    def execute(
+        cls,
+        vae: VAE,
+        strength: float,
+        threshold: float,
+        sigma: float,
+        method: str,
+        image: Tensor | None = None,
+        concepts: encoded.Concepts | None = None,
+        mask: Tensor | None = None,
+    ) -> io.NodeOutput:
+        pixels = None if image is None else split_alpha(read_images(image, "image"))[0]
+        if (masks := read_masks(mask, "mask")) is not None:
+            masks = torch.where(masks.amax((2, 3), keepdim=True) > 0, masks.clamp(0, 1), 1)
+        return io.NodeOutput(GuidanceSettings(vae, strength, threshold, pixels, concepts, masks, sigma=sigma, literal=method == "paper"))

@@ -1,0 +1,119 @@
+from typing import Any
+
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import CLIP, VAE
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..vico_sampler.host.edit import Editor, Outcome, Settings
+from ..vico_sampler.host.families import FAMILIES
+from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
+from ..vico_sampler.pictures.job import Job
+from ..vico_sampler.presets import PRESETS
+from .common import CATEGORY, clip_input, mask_input, model_input, phrase_inputs, seed_input
+
+REFERENCES = ("reference", "reference_2", "reference_3")
+
+
+class VicoEdit(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="VicoEdit",
+            display_name="VicoEdit",
+            category=CATEGORY,
+            description="Puts the subject of a reference picture into a photograph, and leaves the rest of it as it was.",
+            inputs=[
+                model_input(),
+                clip_input(),
+                io.Vae.Input("vae", tooltip="The model's own VAE."),
+                io.Image.Input("image", tooltip="The photograph to edit, of any size."),
+                io.String.Input(
+                    "prompt", multiline=True,
+                    tooltip="A caption of the whole finished picture, not an instruction: a teapot on a table by a wall.",
+                ),
+                io.String.Input(
+                    "source_prompt", default="", multiline=True,
+                    tooltip="A caption of the photograph as it is: a mug on a table by a wall. May be empty.",
+                ),
+                *phrase_inputs(),
+                io.Combo.Input(
+                    "preset", options=list(PRESETS), default="balanced",
+                    tooltip="balanced suits most edits. fast takes fewer steps and approximates. paper reproduces the paper.",
+                ),
+                seed_input(),
+                io.Float.Input(
+                    "megapixels", default=1.0, min=0.0, max=MAX_WORKING_MEGAPIXELS, step=0.05, round=0.001, advanced=True,
+                    tooltip="The size that the model works at; 0 is the picture's own. The result always has the source's size.",
+                ),
+                io.Boolean.Input(
+                    "restore_pixels", default=True, advanced=True,
+                    tooltip="Give back the source's own pixels, bit for bit, outside the returned mask.",
+                ),
+                io.Float.Input(
+                    "strength", default=1.0, min=0.1, max=4.0, step=0.05,
+                    tooltip="Scales the target guidance. Raise it if the subject does not change enough.",
+                ),
+                io.Combo.Input(
+                    "family", options=["auto", *FAMILIES], default="auto", advanced=True,
+                    tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, klein base or Lightning from their kin.",
+                ),
+                io.Combo.Input(
+                    "task", options=["replace", "add"], default="replace", advanced=True,
+                    tooltip="add guides a little harder, and keeps a new subject clear of the mask's edge.",
+                ),
+                io.Int.Input(
+                    "steps", default=0, min=0, max=200, advanced=True,
+                    tooltip="0 takes the preset's steps, or a few-step family's own.",
+                ),
+                io.Combo.Input(
+                    "crop", options=["mask", "change", "off"], default="mask", advanced=True,
+                    tooltip="Work close up: round a small mask or, with change, also round the old subject when no mask is drawn.",
+                ),
+                io.Boolean.Input(
+                    "invert_reference_mask", default=False, advanced=True,
+                    tooltip="Turn on when reference_mask comes from Load Image with a cut-out PNG, where white is transparent.",
+                ),
+                io.Image.Input("reference", optional=True, tooltip="A picture of the subject. Without one, the prompt alone edits."),
+                io.Mask.Input("reference_mask", optional=True, tooltip="White marks the subject in reference."),
+                mask_input(),
+                *(
+                    io.Image.Input(name, optional=True, tooltip="A further view or subject for the same edit.")
+                    for name in REFERENCES[1:]
+                ),
+                io.Vae.Input(
+                    "guidance_vae", optional=True,
+                    tooltip="A tiny VAE of the same family, such as taef1, to guide through. It saves time and memory.",
+                ),
+            ],
+            outputs=[
+                io.Image.Output(tooltip="The edited photograph, at the source's size."),
+                io.Mask.Output(tooltip="What changed."),
+            ],
+        )  # fmt: skip
+
+    @classmethod
+    def execute(
+        cls,
+        model: ModelPatcher,
+        clip: CLIP,
+        vae: VAE,
+        image: Tensor,
+        reference_mask: Tensor | None = None,
+        mask: Tensor | None = None,
+        guidance_vae: VAE | None = None,
+        invert_reference_mask: bool = False,
+        **widgets: Any,
+    ) -> io.NodeOutput:
+        references = {name: widgets.pop(name, None) for name in REFERENCES}
+        job = Job(image, references, mask, reference_mask, invert_reference_mask)
+        outcome = Editor(model, clip, vae, job, Settings(**widgets), guidance_vae).run()
+        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [_report(outcome)]})
+
+
+def _report(outcome: Outcome) -> str:
+    report = f"Family: {outcome.family}."
+    if outcome.unchanged:
+        which = " in item " + ", ".join(str(i + 1) for i in outcome.unchanged) if len(outcome.images) > 1 else ""
+        report += f" Next to nothing changed{which}. Raise strength to 1.3 or more, and name the new subject in prompt."
+    return report

@@ -1,0 +1,94 @@
+"""The transformers whose blocks the pack can hook, and how they differ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import comfy.model_base
+import torch
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor, nn
+
+
+def _embed_flux(transformer: nn.Module, rows: Tensor) -> Tensor:
+    return transformer.txt_in(rows if transformer.txt_norm is None else transformer.txt_norm(rows))
+
+
+def _without_pooled_text(transformer: nn.Module, vec: Tensor, pooled: Tensor | None) -> Tensor:
+    """ConceptAttention modulates its concepts with a zero pooled vector, so that the prompt does not colour them."""
+    if pooled is None or transformer.vector_in is None:
+        return vec
+    pooled = pooled[:, : transformer.params.vec_in_dim].to(vec)
+    return vec - transformer.vector_in(pooled) + transformer.vector_in(torch.zeros_like(pooled))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    text_encoder: str  # what to tell a user who loaded another
+    tokenizers: tuple[set[str], ...]  # the keys that its text encoders' tokens come under
+    text_width: Callable[[dict[str, Any]], int]  # from the model's configuration
+    double_blocks: str  # attribute names on the transformer
+    single_blocks: str | None = None
+    embed: Callable[[nn.Module, Tensor], Tensor] = _embed_flux  # text rows -> the blocks' width
+    modulate: Callable[[nn.Module, Any, Tensor | None], Any] = lambda transformer, vec, pooled: vec
+    first_concept_block: int = 0  # the maps are averaged from here to the last double block
+    standardise_scores: bool = True
+
+    def blocks(self, transformer: nn.Module) -> tuple[int, int]:
+        """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
+        double, single = (len(getattr(transformer, name or "", ())) for name in (self.double_blocks, self.single_blocks))
+        return double, single
+
+
+FLUX1 = Architecture(
+    "FLUX.1",
+    "clip_l and t5xxl in DualCLIPLoader, type flux",
+    ({"l", "t5xxl"},),
+    lambda config: config["context_in_dim"],
+    "double_blocks",
+    "single_blocks",
+    modulate=_without_pooled_text,
+    standardise_scores=False,
+)
+FLUX2 = Architecture(
+    "FLUX.2",
+    "the model's own Mistral or Qwen3 encoder in CLIPLoader, type flux2",
+    ({"mistral3_24b"}, {"qwen3_4b"}, {"qwen3_8b"}),
+    lambda config: config["context_in_dim"],
+    "double_blocks",
+    "single_blocks",
+    first_concept_block=-3,
+)
+QWEN = Architecture(
+    "Qwen-Image",
+    "qwen_2.5_vl_7b in CLIPLoader, type qwen_image",
+    ({"qwen25_7b"},),
+    lambda config: config.get("joint_attention_dim", 3584),
+    "transformer_blocks",
+)
+SD3 = Architecture(
+    "SD3",
+    "the checkpoint's own encoders, or TripleCLIPLoader",
+    ({"g", "l", "t5xxl"},),
+    lambda config: config["context_embedder_config"]["params"]["in_features"],
+    "joint_blocks",
+    embed=lambda transformer, rows: transformer.context_embedder(rows),
+)
+
+
+def model_config(model: ModelPatcher) -> dict[str, Any]:
+    return model.model.model_config.unet_config
+
+
+def find_architecture(model: ModelPatcher) -> Architecture | None:
+    config = model_config(model)
+    if isinstance(model.model, comfy.model_base.SD3):
+        return SD3
+    if config.get("image_model") == "flux":
+        return None if config.get("txt_ids_dims") else FLUX1  # Ovis-Image and LongCat borrow FLUX.1's blocks
+    return {"flux2": FLUX2, "qwen_image": QWEN}.get(config.get("image_model", ""))
+
+
+def has_embedded_guidance(model: ModelPatcher) -> bool:
+    return bool(model_config(model).get("guidance_embed"))

@@ -1,0 +1,62 @@
+"""Inputs that do not belong together are refused here, by name and before any model runs."""
+
+import comfy.model_sampling
+import torch
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import CLIP, VAE
+from torch import Tensor
+
+from .architectures import find_architecture, model_config
+
+
+def check_model(model: ModelPatcher) -> None:
+    sampling = model.get_model_object("model_sampling")
+    if not isinstance(sampling, comfy.model_sampling.CONST):
+        raise ValueError(
+            f"model ({type(model.model).__name__}) is not a rectified flow, which VicoEdit needs. "
+            "Load a FLUX, Qwen-Image or SD3 model; SD 1.5 and SDXL cannot be used."
+        )
+
+
+def check_vae(model: ModelPatcher, vae: VAE, name: str = "vae") -> None:
+    latents = model.get_model_object("latent_format")
+    if (vae.latent_channels, vae.latent_dim) != (latents.latent_channels, latents.latent_dimensions):
+        raise ValueError(
+            f"{name} belongs to another family: it makes {vae.latent_channels}-channel {vae.latent_dim}-D latents, and "
+            f"model takes {latents.latent_channels}-channel {latents.latent_dimensions}-D ones. Load the model's own VAE."
+        )
+
+
+def check_clip(model: ModelPatcher, clip: CLIP) -> None:
+    architecture = find_architecture(model)
+    if architecture and set(clip.tokenize("")) not in architecture.tokenizers:
+        raise ValueError(f"clip is not a text encoder for {architecture.name}. Load {architecture.text_encoder}.")
+
+
+def check_text_width(model: ModelPatcher, rows: Tensor, name: str) -> None:
+    architecture = find_architecture(model)
+    if architecture and rows.shape[-1] != architecture.text_width(model_config(model)):
+        raise ValueError(f"{name} came from another model's text encoder. For clip, load {architecture.text_encoder}.")
+
+
+def check_latent(model: ModelPatcher, latent: Tensor) -> None:
+    latents = model.get_model_object("latent_format")
+    remedy = "Connect the source picture through VAE Encode, with the model's own VAE."
+    if not latent.flatten(1).any(1).all():
+        raise ValueError(f"latent is empty, so there is nothing to edit. {remedy}")
+    if (latent.shape[1], latent.ndim - 2) != (latents.latent_channels, latents.latent_dimensions):
+        raise ValueError(f"latent came from a VAE of another family. {remedy}")
+    if latent.ndim == 5 and latent.shape[2] > 1:
+        raise ValueError("latent holds several frames: this VAE takes a batch for a video. Encode one picture at a time.")
+    check_finite(latent, "vae", "Start ComfyUI with --fp32-vae, and check that the picture holds no NaN.")
+
+
+def check_finite(x: Tensor, name: str, remedy: str) -> None:
+    if not torch.isfinite(x).all():
+        raise ValueError(f"{name} produced NaN or infinite values. {remedy}")
+
+
+def check_prediction(x: Tensor) -> None:
+    check_finite(
+        x, "model", "Load it with weight_dtype default, try without LoRAs and --fast or Sage attention, or use bf16 weights."
+    )

@@ -1,0 +1,113 @@
+"""ConceptAttention (Eq. 7 and 8) inside the loaded model: each block is run a second time, on the concepts.
+
+The concepts read the picture's keys and values and write nothing back, so the model's output is unchanged.
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import comfy.model_management
+import torch
+import torch.nn.functional as F
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor
+
+from ..masks import concept_shares
+from .acceleration import UNCOMPILED
+from .architectures import find_architecture
+from .checks import check_text_width
+from .concepts import Concepts
+from .hooks import ATTENTION, Attention, Block, Options, around_attention, around_block
+
+UNHOOKABLE = (
+    "keep and change need the attention blocks of a FLUX, Qwen-Image or SD3 model, and this model does not offer "
+    "them. Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
+)
+
+
+class ConceptStream:
+    """A forward hook that collects concept maps until they are taken."""
+
+    def __init__(
+        self, model: ModelPatcher, concepts: Concepts, size: torch.Size, blocks: slice | None = None, raw: bool = False
+    ) -> None:
+        architecture = find_architecture(model)
+        self.transformer = model.get_model_object("diffusion_model")
+        if architecture is None or not (depth := architecture.blocks(self.transformer)[0]):
+            raise ValueError(UNHOOKABLE)
+        check_text_width(model, concepts.rows, "concepts")
+        self.architecture, self.concepts, self.size = architecture, concepts, size
+        self.blocks = range(depth)[blocks or slice(architecture.first_concept_block, None)]
+        if not self.blocks:
+            raise ValueError(f"blocks selects none of this model's blocks, 0 to {depth - 1}. Leave it empty.")
+        self.standardise = architecture.standardise_scores and not raw
+        self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
+        self.shares: list[Tensor] = []
+
+    def __call__(self, options: Options, x: Tensor, inputs: dict[str, Any]) -> None:
+        if x.shape[-2:] == self.size:  # an area conditioning sees only a part of the picture
+            forward = _Forward(self, inputs)
+            for index in range(self.blocks[-1] + 1):
+                around_block(options, ("double_block", index), partial(forward.run, index in self.blocks))
+
+    def take(self, batch: int) -> Tensor:
+        """[batch, concepts, rows, columns], averaged over the blocks and passes since the last call."""
+        if len(self.shares) < len(self.blocks):
+            raise ValueError(UNHOOKABLE)
+        shares, self.shares = torch.cat(self.shares), []
+        return shares.unflatten(0, (-1, batch)).mean(0).unflatten(-1, self.grid)
+
+
+class _Forward:
+    """The concepts' state during one forward pass."""
+
+    def __init__(self, stream: ConceptStream, inputs: dict[str, Any]) -> None:
+        self.stream, self.inputs = stream, inputs
+        self.count = stream.concepts.rows.shape[1]
+        self.state: dict[str, Any] = {}
+        self.picture: list[Tensor] = []  # the current block's image keys, values and attention output
+
+    def run(self, scored: bool, block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
+        text = args["txt"].shape[1]
+        tokens = slice(text, text + math.prod(self.stream.grid))  # reference tokens follow the picture's
+        options = around_attention(dict(args["transformer_options"]), partial(self._record, tokens))
+        output = block({**args, "transformer_options": options})
+        if not self.picture:
+            raise ValueError(UNHOOKABLE)
+        self.state = self.state or self._begin(args)
+        # Blocks need an image token and overwrite it. Other packs' patches expect a real picture, so they stay out.
+        options = {ATTENTION: partial(self._attend, scored)}
+        dummy = torch.zeros_like(args["img"][:, :1])
+        self.state["txt"] = block({**self.state, "img": dummy, "transformer_options": options, UNCOMPILED: True})["txt"]
+        return output
+
+    def _begin(self, args: dict[str, Any]) -> dict[str, Any]:
+        architecture, transformer, text = self.stream.architecture, self.stream.transformer, args["txt"]
+        rows = comfy.model_management.cast_to_device(self.stream.concepts.rows, text.device, text.dtype)
+        rows = architecture.embed(transformer, rows).repeat(len(text), 1, 1)
+        if "attn_mask" not in args and self.inputs.get("attention_mask") is not None:
+            rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))  # Qwen's block keeps the prompt's mask
+        state = {"txt": rows, "vec": architecture.modulate(transformer, args["vec"], self.inputs.get("y"))}
+        if "pe" in args:
+            state["pe"] = args["pe"][:, :, :1].repeat_interleave(rows.shape[1] + 1, 2)
+        return state
+
+    def _record(self, tokens: slice, attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any) -> Tensor:
+        output = attention(q, k, v, *args, **kw)
+        # Here and below, the second attention of an SD3.5 Medium block, over the image alone, is passed by.
+        self.picture = self.picture or [k[..., tokens, :], v[..., tokens, :], output[:, tokens]]
+        return output
+
+    def _attend(
+        self, scored: bool, attention: Attention, q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Any = None, **kw: Any
+    ) -> Tensor:
+        if not self.picture:
+            return attention(q, k, v, heads, mask, **kw)
+        (keys, values, picture), self.picture = self.picture, []
+        own = slice(self.count)
+        k, v = torch.cat([k[..., own, :], keys], -2), torch.cat([v[..., own, :], values], -2)
+        output = attention(q[..., own, :], k, v, heads, **kw)
+        if scored:
+            self.stream.shares.append(concept_shares(picture, output, self.stream.standardise))
+        return F.pad(output, (0, 0, 0, q.shape[-2] - self.count))

@@ -1,0 +1,31 @@
+"""Pictures, as [1, 3, height, width], through the host's VAE. Singly: Qwen's takes a batch for a video."""
+
+from comfy.model_patcher import ModelPatcher
+from comfy.sd import VAE
+from torch import Tensor
+
+from .checks import check_finite
+
+NAN_REMEDY = "Start ComfyUI with --fp32-vae, or load the VAE file again."
+
+
+def encode_picture(vae: VAE, picture: Tensor) -> Tensor:
+    latent = vae.encode(picture.movedim(1, -1)).float()
+    check_finite(latent, "vae", NAN_REMEDY)
+    return latent
+
+
+def decode_picture(vae: VAE, latent: Tensor) -> Tensor:
+    picture = vae.decode(latent).float().cpu().flatten(0, -4).movedim(-1, 1)[:, :3]
+    check_finite(picture, "vae", NAN_REMEDY)
+    return picture
+
+
+def size_multiple(vae: VAE) -> int:
+    """Sides that are multiples of this are neither cropped by the VAE nor padded by the model."""
+    return max(16, 2 * vae.spacial_compression_encode())
+
+
+def pixel_size(model: ModelPatcher, latent: Tensor) -> list[int]:
+    ratio = model.get_model_object("latent_format").spacial_downscale_ratio
+    return [side * ratio for side in latent.shape[-2:]]

@@ -1,0 +1,93 @@
+"""Which part of a picture the model sees, and at what size."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..filters import resize
+from .inputs import MEGAPIXEL, MIN_SIDE, flatten, split_alpha
+
+CONTEXT = 1.6  # a crop's side, in sides of the mask
+MOST_ENLARGEMENT = 1.5  # beyond this a crop shows the model blur, and too little of the scene
+WORTH_CROPPING = 0.5  # of the picture's area
+MAX_WORKING_MEGAPIXELS = 16
+
+
+class Box(NamedTuple):
+    top: int
+    bottom: int
+    left: int
+    right: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    def of(self, x: Tensor) -> Tensor:
+        return x[..., self.top : self.bottom, self.left : self.right]
+
+    def grown(self, share: float, limits: tuple[int, ...]) -> "Box":
+        margin = round(share * max(self.size))
+        top, bottom, left, right = self.top - margin, self.bottom + margin, self.left - margin, self.right + margin
+        return Box(max(0, top), min(limits[0], bottom), max(0, left), min(limits[1], right))
+
+
+@dataclass(frozen=True)
+class Frame:
+    box: Box
+    size: tuple[int, int]  # the working size
+
+    def picture(self, picture: Tensor) -> Tensor:
+        return resize(flatten(*split_alpha(self.box.of(picture))), self.size, "bicubic").clamp(0, 1)
+
+    def mask(self, mask: Tensor) -> Tensor:
+        return resize(self.box.of(mask), self.size)
+
+
+def bounds(mask: Tensor) -> Box:
+    """Of a [1, 1, height, width] mask that is not blank."""
+    rows, columns = (mask[0, 0].amax(axis).gt(0).nonzero() for axis in (1, 0))
+    return Box(int(rows[0]), int(rows[-1]) + 1, int(columns[0]), int(columns[-1]) + 1)
+
+
+def plan_frame(size: tuple[int, ...], focus: Box | None, megapixels: float, multiple: int) -> Frame:
+    """The whole picture or, if `focus` is a small part of it, that part with its surroundings.
+
+    Sides reach a `multiple` by stretching, which is undone afterwards, and never by cropping.
+    """
+    box = Box(0, size[0], 0, size[1])
+    if focus is not None:
+        side = max(CONTEXT * max(focus.size), math.sqrt((megapixels or 1) * MEGAPIXEL) / MOST_ENLARGEMENT)
+        crop = Box(*_span(focus.top, focus.bottom, side, size[0]), *_span(focus.left, focus.right, side, size[1]))
+        box = crop if math.prod(crop.size) < WORTH_CROPPING * math.prod(size) else box
+    scale = math.sqrt(megapixels * MEGAPIXEL / math.prod(box.size)) if megapixels else 1.0
+    height, width = (max(multiple, round(side * scale / multiple) * multiple) for side in box.size)
+    return Frame(box, (height, width))
+
+
+def check_working_size(frame: Frame) -> None:
+    height, width = frame.size
+    if min(height, width) < MIN_SIDE:
+        raise ValueError(f"megapixels gives a working size of {width}×{height}, too small to edit. Raise megapixels.")
+    if height * width > 1.1 * MAX_WORKING_MEGAPIXELS * MEGAPIXEL:
+        raise ValueError(f"megapixels gives a working size of {width}×{height}, too large for any model. Set it to 1.")
+
+
+def _span(start: int, end: int, side: float, limit: int) -> tuple[int, int]:
+    length = min(limit, math.ceil(side))
+    first = min(max(0, (start + end - length) // 2), limit - length)
+    return first, first + length
+
+
+def frame_reference(picture: Tensor, subject: Tensor | None, pixels: int, multiple: int, name: str) -> Tensor:
+    """A reference of about `pixels`, with its subject cut out by its alpha channel and by `subject`."""
+    colour, alpha = split_alpha(picture)
+    if subject is not None:
+        alpha = subject if alpha is None else alpha * subject
+    if alpha is not None and alpha.max() <= 0:
+        raise ValueError(f"{name} has no subject left. White marks the subject: check reference_mask and its invert switch.")
+    megapixels = min(1.0, pixels / MEGAPIXEL)  # what editing models were trained on
+    frame = plan_frame(picture.shape[-2:], None if alpha is None else bounds(alpha), megapixels, multiple)
+    return frame.picture(flatten(colour, alpha))

@@ -1,0 +1,50 @@
+"""The pictures of one node run, as a list of edits."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .inputs import check_total, count_edits, item, mask_item, read_images, read_masks, split_alpha
+
+
+class Job:
+    """Takes IMAGE and MASK tensors as the nodes get them. `reference_mask` belongs to the reference of that name."""
+
+    def __init__(
+        self,
+        image: Tensor,
+        references: dict[str, Tensor | None],
+        mask: Tensor | None = None,
+        reference_mask: Tensor | None = None,
+        invert_reference_mask: bool = False,
+    ) -> None:
+        self.images, self.masks = read_images(image, "image"), read_masks(mask, "mask")
+        self.references = {name: read_images(x, name) for name, x in references.items() if x is not None}
+        self.reference_masks, self.invert = read_masks(reference_mask, "reference_mask"), invert_reference_mask
+        if self.reference_masks is not None and "reference" not in self.references:
+            raise ValueError("reference_mask is connected, but reference is not. Connect the picture that it masks.")
+        scene = {"image": self.images, "mask": self.masks}
+        self.edits = count_edits({**scene, **self.references, "reference_mask": self.reference_masks})
+        self.scenes = count_edits(scene)
+        self.subjects = max((len(x) for x in (*self.references.values(), self.reference_masks) if x is not None), default=1)
+        self.size = self.images.shape[-2:]
+        check_total(self.images, self.edits)
+
+    def mask(self, index: int) -> Tensor | None:
+        return mask_item(self.masks, index, self.size)
+
+    def subject(self, index: int) -> Iterator[tuple[str, Tensor, Tensor | None]]:
+        """Each reference of one edit: its input's name, the picture, and the mask of its subject."""
+        for name, pictures in self.references.items():
+            mask = mask_item(self.reference_masks, index, pictures.shape[-2:]) if name == "reference" else None
+            yield name, item(pictures, index), 1 - mask if self.invert and mask is not None else mask
+
+    def blank_results(self) -> tuple[Tensor, Tensor]:
+        """A copy of each edit's source, as RGB or RGBA, and an empty mask for each."""
+        colour, alpha = split_alpha(self.images)
+        images = torch.empty(self.edits, *self.size, 3 if alpha is None else 4).movedim(-1, 1)
+        images[:, :3] = colour
+        if alpha is not None:
+            images[:, 3:] = alpha
+        return images, torch.zeros(self.edits, 1, *self.size)
