@@ -1,0 +1,47 @@
+"""The commands of dev.py, inside its environment. Each imports only what it needs: loading the host takes seconds."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from importlib import import_module
+from pathlib import Path
+
+from .environment import ROOT, STATE
+
+SOURCE = ("__init__.py", "nodes", "vico_sampler", "tools")
+
+
+def demo(options: Namespace, _: list[str]) -> None:
+    import_module("tools.demo").demo(options)
+
+
+def test(_: Namespace, arguments: list[str]) -> int:
+    return _run("pytest", *arguments)
+
+
+def lint(*_: object) -> int:
+    with tempfile.TemporaryDirectory() as scratch:
+        # The checkout's own folder may not be a valid package name.
+        package = Path(scratch, "vicoedit")
+        shutil.copytree(ROOT, package, ignore=lambda folder, names: set(names) - set(SOURCE) if Path(folder) == ROOT else ())
+        typed = _run("mypy", "--cache-dir", str(STATE / "mypy"), "--config-file", str(ROOT / "pyproject.toml"), "vicoedit", cwd=scratch)
+    return _run("ruff", "check") or _run("ruff", "format", "--check") or typed
+
+
+def bench(options: Namespace, _: list[str]) -> None:
+    import_module("tools.host")
+    import_module(f"tools.bench.{options.part}").main(options)
+
+
+def evaluate(options: Namespace, _: list[str]) -> None:
+    import_module("tools.host")
+    if options.dreambooth:
+        import_module("tools.evaluation.dreambooth").write_starter(options.dreambooth, options.manifest)
+    else:
+        import_module("tools.evaluation.run").evaluate(options)
+
+
+def _run(module: str, *arguments: str, cwd: Path | str = ROOT) -> int:
+    return subprocess.run([sys.executable, "-m", module, *arguments], cwd=cwd).returncode

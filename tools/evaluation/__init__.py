@@ -1,0 +1,1 @@
+"""`python tools/dev.py evaluate`: the paper's tables, from the real nodes."""

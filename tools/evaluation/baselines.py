@@ -1,0 +1,52 @@
+"""What a user could do with stock nodes instead. All use the host's Euler sampler at its templates' settings."""
+
+import comfy.sample
+import comfy.samplers
+import torch
+from torch import Tensor
+from vicoedit.vico_sampler.filters import dilate
+from vicoedit.vico_sampler.host.conditioning import Side
+from vicoedit.vico_sampler.host.families import Scales
+from vicoedit.vico_sampler.host.latents import decode_picture
+
+from .cases import Case
+from .models import Models
+
+STEPS = 20
+NATIVE = Scales(source=1.0, target=2.5)
+IMAGE_TO_IMAGE_STEPS = 16  # denoise 0.8
+MASK_MARGIN = 8
+
+
+def euler(models: Models, side: Side, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None) -> Tensor:
+    side, sampler = side.for_model(models.model), comfy.samplers.sampler_object("euler")
+    negative = side.negative or side.prompt
+    return comfy.sample.sample_custom(
+        models.model, noise, side.scale, sampler, sigmas, side.prompt, negative, latent, mask, disable_pbar=True
+    )
+
+
+def native_sigmas(models: Models) -> Tensor:
+    return comfy.samplers.calculate_sigmas(models.model.get_model_object("model_sampling"), "simple", STEPS)
+
+
+def _resample(models: Models, case: Case, steps: int, mask: Tensor | None = None) -> Tensor:
+    latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
+    latent = euler(models, models.sides(case, NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask)
+    return decode_picture(models.vae, latent).movedim(1, -1)
+
+
+def image_to_image(models: Models, case: Case) -> Tensor:
+    return _resample(models, case, IMAGE_TO_IMAGE_STEPS)
+
+
+def inpainting(models: Models, case: Case) -> Tensor:
+    return _resample(models, case, STEPS, dilate(case.true_mask().gt(0).float(), MASK_MARGIN))
+
+
+def inversion(models: Models, case: Case) -> Tensor:
+    """Up the ODE under the source's caption, and down again under the target's, with the reference."""
+    source, target = models.sides(case, NATIVE)
+    latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[1:]
+    inverted = euler(models, source, latent, torch.zeros_like(latent), sigmas.flip(0).clamp(min=1e-4))
+    return decode_picture(models.vae, euler(models, target, inverted, torch.zeros_like(latent), sigmas)).movedim(1, -1)

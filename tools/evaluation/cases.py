@@ -1,0 +1,50 @@
+"""One edit to evaluate, and the miniature's supply of them."""
+
+import hashlib
+from dataclasses import dataclass
+
+from miniature import cases as procedural
+from miniature import scenes
+from torch import Tensor
+
+TASKS = ("replace", "add", "add across styles")
+CASES_PER_SEED = 100_000
+
+
+@dataclass(frozen=True)
+class Case:
+    source: Tensor  # both are ComfyUI IMAGEs at the working size
+    reference: Tensor
+    source_prompt: str
+    prompt: str
+    keep: str
+    change: str
+    task: str
+    seed: int
+    truth: procedural.Cases | None = None
+
+    @property
+    def node_task(self) -> str:
+        return "replace" if self.task == "replace" else "add"
+
+    @property
+    def key(self) -> str:
+        """Names the saved result, so that a changed case is run again."""
+        words = repr((self.source_prompt, self.prompt, self.keep, self.change, self.task, self.seed)).encode()
+        pixels = (picture.mul(15).round().byte().contiguous().numpy().tobytes() for picture in (self.source, self.reference))
+        return f"{self.seed}-{hashlib.sha256(b''.join([words, *pixels])).hexdigest()[:10]}"
+
+    def true_mask(self) -> Tensor:
+        """The old subject, and the place that the new one has in its reference."""
+        assert self.truth is not None
+        return self.truth.old_mask.maximum(scenes.draw(self.truth.backdrops, self.truth.new)[1])
+
+
+def miniature_case(seed: int, index: int, task: str) -> Case:
+    """Drawn singly, so that a longer run begins with the cases of a shorter one."""
+    seed = seed * CASES_PER_SEED + index
+    truth = procedural.make_cases(1, seed, add=task == "add")
+    return Case(
+        truth.source.movedim(1, -1), truth.reference.movedim(1, -1), truth.source_prompts[0], truth.target_prompts[0],
+        ", ".join(truth.keep[0]), ", ".join(truth.change[0]), task, seed, truth,
+    )  # fmt: skip

@@ -1,0 +1,43 @@
+"""The models under test."""
+
+from typing import NamedTuple
+
+import comfy.sd
+import comfy.utils
+from comfy.model_patcher import ModelPatcher
+from miniature import load
+from vicoedit.vico_sampler.host.conditioning import Encoder, Side
+from vicoedit.vico_sampler.host.families import FAMILIES, Family, Scales
+from vicoedit.vico_sampler.pictures.framing import frame_reference
+
+from .. import weights
+from .cases import Case
+
+
+class Models(NamedTuple):
+    model: ModelPatcher
+    clip: comfy.sd.CLIP
+    vae: comfy.sd.VAE
+    family_name: str
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.family_name]
+
+    def sides(self, case: Case, scales: Scales, with_reference: bool = True) -> tuple[Side, Side]:
+        encoder = Encoder(self.model, self.clip, self.vae, self.family, scales)
+        reference = frame_reference(case.reference.movedim(-1, 1), None, case.source[..., 0].numel(), 16, "reference")
+        return encoder.source(case.source_prompt), encoder.target(case.prompt, [reference] if with_reference else [])
+
+
+def load_models(name: str) -> Models:
+    if name == "miniature":
+        return Models(load.load_model(), load.load_clip(), load.load_vae(), weights.FAMILIES[name])
+    files = {kind: list(map(str, paths)) for kind, paths in weights.fetch(name).items()}
+    clip_type = comfy.sd.CLIPType.FLUX if name == "kontext" else comfy.sd.CLIPType.QWEN_IMAGE
+    return Models(
+        comfy.sd.load_diffusion_model(files["diffusion_models"][0]),
+        comfy.sd.load_clip(files["text_encoders"], clip_type=clip_type),
+        comfy.sd.VAE(comfy.utils.load_torch_file(files["vae"][0])),
+        weights.FAMILIES[name],
+    )

@@ -1,0 +1,112 @@
+"""The rows of the table: each turns a case into a picture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from miniature.scenes import SIZE
+from torch import Tensor
+from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEditSampler
+from vicoedit.vico_sampler.filters import resize
+from vicoedit.vico_sampler.host.latents import decode_picture
+from vicoedit.vico_sampler.pictures.framing import Box, bounds
+
+from ..host import run_node
+from . import baselines
+from .cases import TASKS, Case
+from .models import Models
+
+PAPER_STEPS = 50
+LATE_START = 40  # of 50: t = 0.93
+CANVAS = 2048
+PASTED_AT = Box(900, 900 + SIZE, 700, 700 + SIZE)
+
+
+@dataclass(frozen=True)
+class Row:
+    edit: Callable[[Models, Case], Tensor]
+    tasks: tuple[str, ...] = TASKS
+    needs_truth: bool = False  # only the miniature's cases have it
+
+
+def one_node(models: Models, case: Case, **overrides: Any) -> Tensor:
+    """Without pixel restore, which would hide what the sampler does to the backdrop."""
+    inputs = {
+        "model": models.model, "clip": models.clip, "vae": models.vae, "family": models.family_name,
+        "image": case.source, "reference": case.reference, "prompt": case.prompt, "source_prompt": case.source_prompt,
+        "keep": case.keep, "change": case.change, "task": case.node_task, "seed": case.seed,
+        "megapixels": 0, "restore_pixels": False,
+    }  # fmt: skip
+    return run_node(VicoEdit, **inputs | overrides)[0]
+
+
+def separate_nodes(models: Models, case: Case, with_reference: bool = True, **inputs: Any) -> Tensor:
+    scales = getattr(models.family, case.node_task)
+    source, target = models.sides(case, scales, with_reference)
+    (latent, *_) = run_node(
+        VicoEditSampler, model=models.model, latent={"samples": models.vae.encode(case.source)}, seed=case.seed,
+        source=source.prompt, source_negative=source.negative, source_scale=source.scale,
+        target=target.prompt, target_negative=target.negative, target_scale=target.scale,
+        reference_negative=target.reference_negative, image_scale=target.image_scale, draws_until=0, **inputs,
+    )  # fmt: skip
+    return decode_picture(models.vae, latent["samples"]).movedim(1, -1)
+
+
+def ablation(models: Models, case: Case, draws: int = 1, start: int = 0, tau: float = 0, alpha: float = 1) -> Tensor:
+    """The paper's algorithm with one draw, and one setting changed. `alpha` multiplies the family's."""
+    family = models.family
+    concepts = run_node(VicoConceptEncode, clip=models.clip, keep=case.keep, change=case.change)[0]
+    guidance = run_node(
+        VicoDPSGuidance, vae=models.vae, image=case.source, concepts=concepts, method="paper",
+        strength=alpha * family.alpha, threshold=tau or family.tau,
+    )[0]  # fmt: skip
+    return separate_nodes(
+        models, case, steps=PAPER_STEPS, start=start or family.steps, draws=draws, guidance=guidance if alpha else None
+    )
+
+
+def placed(models: Models, case: Case) -> Tensor:
+    """Inside a 108×112 mask, left or right of centre by turns."""
+    mask, left = torch.zeros(1, SIZE, SIZE), 10 if case.seed % 2 else 74
+    mask[:, 56:168, left : left + 108] = 1
+    return one_node(models, case, mask=mask, restore_pixels=True)
+
+
+def pasted(models: Models, case: Case) -> Tensor:
+    """The scene as a small part of a large picture (its own reference, enlarged), with a mask round its subject."""
+    assert case.truth is not None
+    canvas, mask = resize(case.reference.movedim(-1, 1), (CANVAS, CANVAS)), torch.zeros(1, CANVAS, CANVAS)
+    PASTED_AT.of(canvas).copy_(case.truth.source)
+    bounds(case.truth.old_mask).grown(0.15, (SIZE, SIZE)).of(PASTED_AT.of(mask)).fill_(1)
+    edited = one_node(models, case, image=canvas.movedim(1, -1), mask=mask, megapixels=SIZE**2 / 2**20, restore_pixels=True)
+    return PASTED_AT.of(edited.movedim(-1, 1)).movedim(1, -1)
+
+
+def _ablation(**changes: Any) -> Row:
+    return Row(partial(ablation, **changes), ("replace",))
+
+
+ROWS = {
+    "balanced": Row(one_node),
+    "fast": Row(partial(one_node, preset="fast")),
+    "paper": Row(partial(one_node, preset="paper")),
+    "prompt-only": Row(partial(one_node, source_prompt="", keep="", change="", task="replace"), ("add",)),
+    "4-steps": Row(partial(one_node, steps=4), ("replace",)),
+    "8-steps": Row(partial(one_node, steps=8), ("replace",)),
+    "placed": Row(placed, ("add",), needs_truth=True),
+    "pasted": Row(pasted, ("replace",), needs_truth=True),
+    "K=2": _ablation(draws=2),
+    "K=1": _ablation(),
+    "no-alignment": _ablation(alpha=0),
+    "late-start": _ablation(start=LATE_START),
+    "tau=0.1": _ablation(tau=0.1),
+    "tau=0.5": _ablation(tau=0.5),
+    "half-alpha": _ablation(alpha=0.5),
+    "double-alpha": _ablation(alpha=2),
+    "flowedit": Row(partial(separate_nodes, with_reference=False, steps=28, start=24, draws=1)),
+    "image-to-image": Row(baselines.image_to_image),
+    "inversion": Row(baselines.inversion),
+    "inpainting": Row(baselines.inpainting, needs_truth=True),
+}
