@@ -1,6 +1,6 @@
 """The commands of dev.py, inside its environment. Each imports only what it needs: loading the host takes seconds."""
 
-import shutil
+
 import subprocess
 import sys
 import tempfile
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .environment import ROOT, STATE
 
-SOURCE = ("__init__.py", "nodes", "vico_sampler", "tools")
+SOURCE = {"__init__.py", "nodes", "vico_sampler", "tools"}
 
 
 def demo(options: Namespace, _: list[str]) -> None:
@@ -24,8 +24,7 @@ def test(_: Namespace, arguments: list[str]) -> int:
 def lint(*_: object) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         # The checkout's own folder may not be a valid package name.
-        package = Path(scratch, "vicoedit")
-        shutil.copytree(ROOT, package, ignore=lambda folder, names: set(names) - set(SOURCE) if Path(folder) == ROOT else ())
+        import_module("tools.server").copy_part(SOURCE, Path(scratch, "vicoedit"))
         typed = _run("mypy", "--cache-dir", str(STATE / "mypy"), "--config-file", str(ROOT / "pyproject.toml"), "vicoedit", cwd=scratch)
     return _run("ruff", "check") or _run("ruff", "format", "--check") or typed
 

@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
     evaluate = commands.add_parser("evaluate", help="score presets, ablations and alternatives")
     evaluate.add_argument("--model", choices=MODELS, default="miniature")
     evaluate.add_argument("--cases", type=_count, help="default: 16 a row, or the whole manifest")
-    evaluate.add_argument("--seed", type=int, default=7)
+    evaluate.add_argument("--seed", type=int, default=1)
     evaluate.add_argument("--rows", nargs="+", help="default: all, or the three presets with a manifest")
     evaluate.add_argument("--tasks", nargs="+", choices=["replace", "add", "add across styles"])
     evaluate.add_argument("--manifest", type=_path, help="a CSV file of your own cases, scored with the paper's metrics")

@@ -19,6 +19,7 @@ PINNED_HOSTS = {
     "0.24.1": ("2.3.0", "8729230576c583ee042766ed5dfda5c48e3a6e37a867a29ce4ba582e6a02039e"),
 }
 DEFAULT_HOST = "0.30.0"
+PINNED_HOST_LIMITS = ["transformers<5.9"]  # later ones break these hosts' Mistral tokenizer
 UNNEEDED = "comfyui-workflow-templates"  # hundreds of megabytes of other models' examples
 
 
@@ -44,6 +45,7 @@ def prepare(version: str | None, requirement_files: list[str]) -> tuple[Path, Pa
     if not (host / "comfy").is_dir():
         sys.exit(f"COMFYUI_PATH is {host}, which holds no ComfyUI. Point it at the folder with main.py, or unset it.")
     wanted = [line for line in (host / "requirements.txt").read_text().splitlines() if UNNEEDED not in line]
+    wanted += PINNED_HOST_LIMITS if host.parent == STATE else []
     _install(python, folder / "host.stamp", "\n".join(wanted))
     for name in requirement_files:
         _install(python, folder / f"{name}.stamp", (ROOT / "tools" / "requirements" / f"{name}.txt").read_text())

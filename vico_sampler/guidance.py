@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import repeat
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .filters import blur, dilate, resize
@@ -16,7 +17,7 @@ Decode = Callable[[Tensor], Tensor]  # latents -> pixels in [-1, 1], differentia
 PROBE_CELLS = 12
 PROBE_ITERATIONS = 4
 PROBE_NUDGE = 0.2  # large enough to rise above bfloat16's rounding
-PROBE_TOLERANCE = 0.35
+PROBE_TOLERANCE = 2.0  # a factor: sound decoders bend, and broken gradients are far out
 MARGIN = 0.5  # of the bound 1/λ: a crop, iterated a few times, underestimates λ
 LATENT_PULL = 8.0  # per unit of alpha·dt: at alpha 0.5, a departure decays by e⁻⁴ over a run
 
@@ -44,15 +45,16 @@ def _top_eigenvalue(decode: Decode, z: Tensor) -> Tensor:
     with torch.inference_mode(False), torch.enable_grad():
         leaf = z.clone().requires_grad_()
         z, decoded = leaf.detach(), decode(leaf)
-        interior = torch.zeros_like(z)  # the crop's own edges are stiffer than anything in the picture
-        interior[..., 1:-1, 1:-1] = 1
+        # The crop's own edges are stiffer than anything in the picture.
+        interior = F.pad(torch.ones_like(z[..., 1:-1, 1:-1]), (1, 1, 1, 1)) if min(z.shape[-2:]) > 2 else 1
         u = interior * blur(next(noise_draws(0, z.shape)).to(z), 1)  # a decoder is stiffest at low frequencies
         for iteration in range(PROBE_ITERATIONS):
             nudge = u * (PROBE_NUDGE / u.abs().max())
             response = (decode(z + nudge) - decode(z - nudge)) / 2
             u = interior * torch.autograd.grad(decoded, leaf, response, retain_graph=True)[0]
+            agreement = (u * nudge).sum() / response.square().sum()
             # Only the first direction is gentle enough for the decoder to be linear along it.
-            if iteration == 0 and not abs((u * nudge).sum() / response.square().sum() - 1) < PROBE_TOLERANCE:
+            if iteration == 0 and not 1 / PROBE_TOLERANCE < agreement < PROBE_TOLERANCE:
                 raise ValueError(
                     "vae: its decoder's gradient disagrees with a finite difference, so guidance would damage the "
                     "picture. Load the model's own VAE with the stock Load VAE node, or start ComfyUI with --fp32-vae."

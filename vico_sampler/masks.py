@@ -11,6 +11,7 @@ from .filters import blur, dilate, median, resize
 from .phrases import Phrases
 
 FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
+NEAR = 3  # cells
 SHARPNESS = 4.0  # logits per standard deviation of the concept scores
 
 
@@ -60,13 +61,16 @@ class ConceptMask:
     source: list[Tensor] = field(default_factory=list)
 
     def __call__(self, z0_hat: Tensor) -> Tensor:
-        edited, departed = self._take(self.target), resize(self.departure(z0_hat), self.size)
-        if self.source:
-            # The old subject shows on the source side alone. Where there is none, as when adding, that side
-            # marks backdrop at random, so it counts only where the edit is in fact changing something.
-            edited = edited.maximum(self._take(self.source) * departed)
+        target = self._take(self.target)
+        if not self.source:
+            return target
+        # The old subject shows on the source side alone, which misses its tips and, when there is none, marks
+        # backdrop at random. So what counts is that near either side's marks the edit is in fact changing something.
+        departed = self.departure(z0_hat)
+        marked = resize(target.maximum(self._take(self.source)), departed.shape[-2:]).gt(0).float()
+        changing = resize(dilate(marked, NEAR) * departed, self.size)
         # Neutral words lose much of the backdrop to the changed concepts.
-        return edited * departed if self.phrases.neutral_keep else edited
+        return changing if self.phrases.neutral == "keep" else changing.maximum(target)
 
     def _take(self, shares: list[Tensor]) -> Tensor:
         mean = torch.stack(shares).mean(0)

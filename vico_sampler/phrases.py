@@ -15,7 +15,7 @@ NEUTRAL_CHANGE = ("object",)
 class Phrases:
     keep: tuple[str, ...]
     change: tuple[str, ...]
-    neutral_keep: bool
+    neutral: str | None  # the list that was left empty
 
 
 def tidy(text: str) -> str:
@@ -33,7 +33,7 @@ def parse_phrases(keep: str, change: str) -> Phrases | None:
     return Phrases(
         keep=tuple(kept.values()) or _rivals(NEUTRAL_KEEP, changed),
         change=tuple(changed.values()) or _rivals(NEUTRAL_CHANGE, kept),
-        neutral_keep=not kept,
+        neutral="keep" if not kept else "change" if not changed else None,
     )
 
 

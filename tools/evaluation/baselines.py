@@ -30,18 +30,18 @@ def native_sigmas(models: Models) -> Tensor:
     return comfy.samplers.calculate_sigmas(models.model.get_model_object("model_sampling"), "simple", STEPS)
 
 
-def _resample(models: Models, case: Case, steps: int, mask: Tensor | None = None) -> Tensor:
+def resample(models: Models, case: Case, steps: int = STEPS, mask: Tensor | None = None) -> Tensor:
     latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
     latent = euler(models, models.sides(case, NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask)
     return decode_picture(models.vae, latent).movedim(1, -1)
 
 
 def image_to_image(models: Models, case: Case) -> Tensor:
-    return _resample(models, case, IMAGE_TO_IMAGE_STEPS)
+    return resample(models, case, IMAGE_TO_IMAGE_STEPS)
 
 
 def inpainting(models: Models, case: Case) -> Tensor:
-    return _resample(models, case, STEPS, dilate(case.true_mask().gt(0).float(), MASK_MARGIN))
+    return resample(models, case, STEPS, dilate(case.true_mask().gt(0).float(), MASK_MARGIN))
 
 
 def inversion(models: Models, case: Case) -> Tensor:

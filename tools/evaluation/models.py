@@ -26,7 +26,7 @@ class Models(NamedTuple):
 
     def sides(self, case: Case, scales: Scales, with_reference: bool = True) -> tuple[Side, Side]:
         encoder = Encoder(self.model, self.clip, self.vae, self.family, scales)
-        reference = frame_reference(case.reference.movedim(-1, 1), None, case.source[..., 0].numel(), 16, "reference")
+        reference = frame_reference(case.reference.movedim(-1, 1), None, case.source[..., 0].numel(), 16)
         return encoder.source(case.source_prompt), encoder.target(case.prompt, [reference] if with_reference else [])
 
 

@@ -3,6 +3,8 @@
 import math
 import statistics
 
+from ..tables import markdown_table
+
 Scores = dict[str, float]
 
 PAPER = """\
@@ -26,11 +28,11 @@ def mean_and_error(values: list[float], digits: int) -> str:
 
 def table(results: dict[tuple[str, str], list[Scores]], metrics: list[str]) -> str:
     """One line for each (task, row), with standard errors."""
-    lines = [["Task", "Row", "Cases", *metrics], ["---"] * (3 + len(metrics))]
+    lines = []
     for (task, row), scores in results.items():
         cells = [
             mean_and_error([case[name] for case in scores], 1 if name.endswith("_db") else 3) if name in scores[0] else "not run"
             for name in metrics
         ]
         lines.append([task, row, str(len(scores)), *cells])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown_table(["Task", "Row", "Cases", *metrics], lines)

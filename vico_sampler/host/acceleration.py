@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
+from torch.fx.experimental import _config as shape_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .architectures import find_architecture
@@ -61,7 +62,6 @@ class CompiledBlocks:
     def __init__(self, double: int, single: int, backend: Any) -> None:
         self.keys = [("double_block", i) for i in range(double)] + [("single_block", i) for i in range(single)]
         self.backend = backend
-        self.compiled: dict[Any, Any] = {}
 
     def __call__(self, options: Options, x: Tensor, inputs: dict[str, Any]) -> None:
         for key in self.keys:
@@ -72,9 +72,11 @@ class CompiledBlocks:
             return block(args)
         options = args["transformer_options"]
         # Whatever else is in the options changes from call to call, and would be guarded on.
-        steady = dict(options) if options.get("patches") else {}
+        steady = dict(options) if any(name.startswith("attn") for name in options.get("patches", {})) else {}
         steady[ATTENTION] = _EagerAttention(options)
-        return torch.compile(block, backend=self.backend, dynamic=True)({**args, "transformer_options": steady})
+        # A prompt's length that happens to equal another size must not be compiled in as that size.
+        with shape_config.patch(use_duck_shape=False):
+            return torch.compile(block, backend=self.backend, dynamic=True)({**args, "transformer_options": steady})
 
 
 class _EagerAttention:

@@ -11,7 +11,8 @@ from .architectures import find_architecture, model_config
 
 def check_model(model: ModelPatcher) -> None:
     sampling = model.get_model_object("model_sampling")
-    if not isinstance(sampling, comfy.model_sampling.CONST):
+    # Some image-to-image samplings derive from the host's rectified flow and then predict something else.
+    if type(sampling).calculate_denoised is not comfy.model_sampling.CONST.calculate_denoised:
         raise ValueError(
             f"model ({type(model.model).__name__}) is not a rectified flow, which VicoEdit needs. "
             "Load a FLUX, Qwen-Image or SD3 model; SD 1.5 and SDXL cannot be used."

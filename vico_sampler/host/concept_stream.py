@@ -39,8 +39,8 @@ class ConceptStream:
         check_text_width(model, concepts.rows, "concepts")
         self.architecture, self.concepts, self.size = architecture, concepts, size
         self.blocks = range(depth)[blocks or slice(architecture.first_concept_block, None)]
-        if not self.blocks:
-            raise ValueError(f"blocks selects none of this model's blocks, 0 to {depth - 1}. Leave it empty.")
+        if not self.blocks or (blocks and blocks.stop > depth):
+            raise ValueError(f"blocks must lie among this model's double blocks, 0 to {depth - 1}. Or leave it empty.")
         self.standardise = architecture.standardise_scores and not raw
         self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
         self.shares: list[Tensor] = []
@@ -70,7 +70,7 @@ class _Forward:
 
     def run(self, scored: bool, block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
         text = args["txt"].shape[1]
-        tokens = slice(text, text + math.prod(self.stream.grid))  # reference tokens follow the picture's
+        tokens = (text, math.prod(self.stream.grid))  # the picture's first and count; the reference's follow
         options = around_attention(dict(args["transformer_options"]), partial(self._record, tokens))
         output = block({**args, "transformer_options": options})
         if not self.picture:
@@ -87,16 +87,20 @@ class _Forward:
         rows = comfy.model_management.cast_to_device(self.stream.concepts.rows, text.device, text.dtype)
         rows = architecture.embed(transformer, rows).repeat(len(text), 1, 1)
         if "attn_mask" not in args and self.inputs.get("attention_mask") is not None:
-            rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))  # Qwen's block keeps the prompt's mask
+            # Qwen's block keeps the prompt's mask, and so takes only as many rows as the prompt has.
+            if self.count > text.shape[1]:
+                raise ValueError("keep and change hold more phrases than the padded prompt has tokens. Name fewer things.")
+            rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))
         state = {"txt": rows, "vec": architecture.modulate(transformer, args["vec"], self.inputs.get("y"))}
         if "pe" in args:
             state["pe"] = args["pe"][:, :, :1].repeat_interleave(rows.shape[1] + 1, 2)
         return state
 
-    def _record(self, tokens: slice, attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any) -> Tensor:
+    def _record(self, tokens: tuple[int, int], attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any) -> Tensor:
         output = attention(q, k, v, *args, **kw)
         # Here and below, the second attention of an SD3.5 Medium block, over the image alone, is passed by.
-        self.picture = self.picture or [k[..., tokens, :], v[..., tokens, :], output[:, tokens]]
+        axis = _token_axis(kw)
+        self.picture = self.picture or [k.narrow(axis, *tokens), v.narrow(axis, *tokens), output.narrow(1, *tokens)]
         return output
 
     def _attend(
@@ -105,9 +109,15 @@ class _Forward:
         if not self.picture:
             return attention(q, k, v, heads, mask, **kw)
         (keys, values, picture), self.picture = self.picture, []
-        own = slice(self.count)
-        k, v = torch.cat([k[..., own, :], keys], -2), torch.cat([v[..., own, :], values], -2)
-        output = attention(q[..., own, :], k, v, heads, **kw)
+        axis = _token_axis(kw)
+        padding = q.shape[axis] - self.count
+        q, k, v = (x.narrow(axis, 0, self.count) for x in (q, k, v))
+        output = attention(q, torch.cat([k, keys], axis), torch.cat([v, values], axis), heads, **kw)
         if scored:
             self.stream.shares.append(concept_shares(picture, output, self.stream.standardise))
-        return F.pad(output, (0, 0, 0, q.shape[-2] - self.count))
+        return F.pad(output, (0, 0, 0, padding))
+
+
+def _token_axis(attention_keywords: dict[str, Any]) -> int:
+    """FLUX and Qwen hand attention their heads already split; SD3 does not."""
+    return 2 if attention_keywords.get("skip_reshape") else 1

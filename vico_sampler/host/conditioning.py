@@ -73,7 +73,7 @@ class Encoder:
             extras["reference_latents_method"] = self.family.reference_method
 
         def with_references(text: str) -> Conditioning:
-            encoded = self._with_vision(text, references) if self.family.vision else self._text(text)
+            encoded = self.with_vision(text, references) if self.family.vision else self._text(text)
             return node_helpers.conditioning_set_values(encoded, extras)
 
         side = Side("target", with_references(prompt), self.scales.target)
@@ -93,7 +93,7 @@ class Encoder:
             self.texts[text] = self.clip.encode_from_tokens_scheduled(self.clip.tokenize(text))
         return self.texts[text]
 
-    def _with_vision(self, text: str, pictures: list[Tensor]) -> Conditioning:
+    def with_vision(self, text: str, pictures: list[Tensor]) -> Conditioning:
         options = {}
         if self.family.vision == "edit_plus":
             pictures = [_to_area(picture, EDIT_PLUS_VISION_PIXELS) for picture in pictures]

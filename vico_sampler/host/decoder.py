@@ -8,14 +8,16 @@ import copy
 import math
 from typing import Any
 
+import comfy.model_management
 import torch
 from comfy.latent_formats import LatentFormat
 from comfy.sd import VAE
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+# Peak memory over saved activations, as measured on FLUX.1's decoder.
 PEAK_OVER_SAVED = 1.1
-PEAK_OVER_SAVED_RECOMPUTING = 0.5
+PEAK_OVER_SAVED_RECOMPUTING = 1.6
 MEASURED_CELLS = 4
 # Casting and offloading state that the host leaves on its layers, and a norm that later hosts fuse in place.
 PLAIN_LAYER = {"comfy_cast_weights": False, "weight_function": [], "bias_function": [], "fused_norm": False}
@@ -26,6 +28,8 @@ class Decoder:
 
     def __init__(self, vae: VAE, latents: LatentFormat) -> None:
         self.device, self.dtype, self.channels = vae.device, vae.vae_dtype, vae.latent_channels
+        if self.dtype == torch.float16:  # small gradients would underflow
+            self.dtype = torch.bfloat16 if comfy.model_management.should_use_bf16(self.device) else torch.float32
         self.frame_axis = vae.latent_dim == 3
         # On a CPU, convolutions are faster channels-last; on CUDA they are slower.
         self.layout = torch.channels_last if self.device.type == "cpu" else torch.contiguous_format
@@ -42,13 +46,13 @@ class Decoder:
 
     def fit(self, size: torch.Size, available: float) -> float:
         """The bytes that a gradient at this latent size needs, recomputing blocks if that would exceed `available`."""
-        saved = self._saved_per_cell() * math.prod(size)
-        if saved * PEAK_OVER_SAVED <= available:
-            return saved * PEAK_OVER_SAVED
+        if (needed := PEAK_OVER_SAVED * self.saved_per_cell() * math.prod(size)) <= available:
+            return needed
         _recompute_blocks(self.module)  # exact, which tiling is not
-        return saved * PEAK_OVER_SAVED_RECOMPUTING
+        return PEAK_OVER_SAVED_RECOMPUTING * self.saved_per_cell() * math.prod(size)
 
-    def _saved_per_cell(self) -> float:
+    def saved_per_cell(self) -> float:
+        """The bytes of activations that autograd keeps for each cell of the latent."""
         saved: dict[int, Tensor] = {}
         weights = {weight.untyped_storage().data_ptr() for weight in self.module.parameters()}
 

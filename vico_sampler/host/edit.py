@@ -90,7 +90,7 @@ class Editor:
                 f"{list(self.job.references)[-1]} would be ignored: family {self.family_name} reads "
                 f"{allowed or 'no'} reference. Disconnect it, or load an editing model that reads it and set family."
             )
-        if settings.crop == "change" and not tidy(settings.change):
+        if settings.crop == "change" and (self.phrases is None or self.phrases.neutral == "change"):
             raise ValueError("crop is set to change, but change is empty. Name the subject there, or set crop to mask.")
         check_vae(self.model, self.vae)
         check_vae(self.model, self.guidance_vae, "guidance_vae")
@@ -148,10 +148,7 @@ class Editor:
         return bounds(found).grown(CONCEPT_ROOM, self.job.size)
 
     def _target(self, index: int, area: int) -> Side:
-        references = [
-            frame_reference(picture, subject, area, size_multiple(self.vae), name)
-            for name, picture, subject in self.job.subject(index)
-        ]
+        references = [frame_reference(*cut_out, area, size_multiple(self.vae)) for cut_out in self.job.subject(index)]
         return self.encoder.target(tidy(self.settings.prompt), references)
 
     def _sigmas(self) -> Tensor:

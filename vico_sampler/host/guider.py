@@ -26,7 +26,7 @@ from .decoder import Decoder
 from .guidance import GuidanceSettings
 from .hooks import Options, with_wrapper
 from .patches import prepare_model
-from .prepared import check_reads_references, check_time_ranges, reference_latents
+from .prepared import check_reads_references, check_time_ranges, reference_latents, reference_probes
 from .reference_cache import ReferenceCache, cache_bytes
 from .velocity import SharedSource, SideVelocity
 
@@ -47,7 +47,7 @@ class EditGuider(comfy.samplers.CFGGuider):
         super().__init__(prepare_model(model))
         self.source, self.target = source.for_model(model), target.for_model(model)
         self.loop, self.guidance = loop, guidance
-        self.inner_set_conds(self.source.named() | self.target.named())
+        self.inner_set_conds(self.source.named() | self.target.named() | reference_probes(model, (self.source, self.target)))
         if guidance:
             check_vae(model, guidance.vae, "guidance: its vae")
 
@@ -55,8 +55,8 @@ class EditGuider(comfy.samplers.CFGGuider):
         if not isinstance(sampler, EditSampler):
             raise ValueError("sampler must be the SAMPLER output of VicoEdit Guider: a stock sampler cannot run the edit.")
         check_latent(self.model_patcher, latent_image)
-        batch = max([len(latent_image), *map(len, reference_latents(self.original_conds))])
-        if {len(latent_image), *map(len, reference_latents(self.original_conds))} - {1, batch}:
+        counts = {len(latent_image), *map(len, reference_latents(self.original_conds))}
+        if counts - {1, batch := max(counts)}:
             raise ValueError("latent and the reference latents hold different numbers of items. Give one, or as many.")
         noise, latent_image = (x.expand(batch, *x.shape[1:]) for x in (noise, latent_image))
         # The host caches this guider between runs, so what a run holds goes on a copy and ends with the run.
@@ -94,8 +94,8 @@ class EditGuider(comfy.samplers.CFGGuider):
         """The loop, once the host has loaded the model and prepared the conditionings."""
         source, target = (self._velocity(side, options) for side in (self.source, self.target))
         check_time_ranges(self.conds, self.schedule.times[:-1])
-        for side in (source, target):
-            check_reads_references(self.model_patcher, side, z1, self.schedule.times[0])
+        for name, side in (("source", source), ("target", target)):
+            check_reads_references(name, side, self.conds, z1, self.schedule.times[0])
         departure = DepartureMask(z1, ONE_SUBJECT if reference_latents(self.conds) else ANY_EDIT)
         locate: Locate = departure
         guide, region = None, Region.of(allowed)

@@ -2,16 +2,20 @@
 
 from dataclasses import replace
 
+import node_helpers
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from .architectures import SD3, find_architecture
+from .conditioning import Conditioning, Side
 from .velocity import Conds, SideVelocity
+
+WITHOUT_REFERENCE = " without its reference"
 
 
 def reference_latents(conds: dict[str, Conds]) -> list[Tensor]:
-    return [latent for entries in conds.values() for entry in entries for latent in entry.get("reference_latents", [])]
+    return [latent for entries in conds.values() for entry in entries for latent in entry.get("reference_latents") or []]
 
 
 def check_time_ranges(conds: dict[str, Conds], times: list[float]) -> None:
@@ -25,16 +29,21 @@ def check_time_ranges(conds: dict[str, Conds], times: list[float]) -> None:
                 )
 
 
-def check_reads_references(model: ModelPatcher, side: SideVelocity, z: Tensor, t: float) -> None:
-    """Nothing declares whether an unknown model reads reference latents, so try it with and without."""
-    if not reference_latents({"": side.prompt}) or find_architecture(model) not in (None, SD3):
-        return
-    without = [
-        {**entry, "model_conds": {key: value for key, value in entry["model_conds"].items() if not key.startswith("ref")}}
-        for entry in side.prompt
-    ]
-    if torch.equal(side(z, t), replace(side, prompt=without)(z, t)):
+def reference_probes(model: ModelPatcher, sides: tuple[Side, Side]) -> dict[str, Conditioning]:
+    """Nothing declares whether an unknown model reads references, so those prompts are also prepared without theirs."""
+    if find_architecture(model) not in (None, SD3):
+        return {}
+    return {
+        side.name + WITHOUT_REFERENCE: node_helpers.conditioning_set_values(side.prompt, {"reference_latents": None})
+        for side in sides
+        if any(extras.get("reference_latents") for _, extras in side.prompt)
+    }
+
+
+def check_reads_references(name: str, side: SideVelocity, conds: dict[str, Conds], z: Tensor, t: float) -> None:
+    probe = conds.get(name + WITHOUT_REFERENCE)
+    if probe and torch.equal(side(z, t), replace(side, prompt=probe)(z, t)):
         raise ValueError(
-            "target or source carries a reference, but model does not read references. "
+            f"{name} carries a reference, but model does not read references. "
             "Remove the ReferenceLatent node, or load an editing model such as FLUX.1 Kontext."
         )

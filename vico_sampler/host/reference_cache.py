@@ -38,7 +38,9 @@ class ReferenceCache:
             tokens = sum(embedded["transformer_options"]["reference_image_num_tokens"])
             if not reusing:
                 return embedded
-            return {**embedded, "img": embedded["img"][:, :-tokens], "img_ids": embedded["img_ids"][:, :-tokens]}
+            # A fresh tensor, since a slice's strides would cost compiled blocks another graph.
+            image = embedded["img"][:, :-tokens].clone(memory_format=torch.contiguous_format)
+            return {**embedded, "img": image, "img_ids": embedded["img_ids"][:, :-tokens]}
 
         def attend(
             attention: Attention, q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Tensor | None = None, **kw: Any

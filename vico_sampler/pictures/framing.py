@@ -81,13 +81,8 @@ def _span(start: int, end: int, side: float, limit: int) -> tuple[int, int]:
     return first, first + length
 
 
-def frame_reference(picture: Tensor, subject: Tensor | None, pixels: int, multiple: int, name: str) -> Tensor:
-    """A reference of about `pixels`, with its subject cut out by its alpha channel and by `subject`."""
-    colour, alpha = split_alpha(picture)
-    if subject is not None:
-        alpha = subject if alpha is None else alpha * subject
-    if alpha is not None and alpha.max() <= 0:
-        raise ValueError(f"{name} has no subject left. White marks the subject: check reference_mask and its invert switch.")
+def frame_reference(colour: Tensor, alpha: Tensor | None, pixels: int, multiple: int) -> Tensor:
+    """A reference of about `pixels`, close up on the subject that `alpha` cuts out."""
     megapixels = min(1.0, pixels / MEGAPIXEL)  # what editing models were trained on
-    frame = plan_frame(picture.shape[-2:], None if alpha is None else bounds(alpha), megapixels, multiple)
+    frame = plan_frame(colour.shape[-2:], None if alpha is None else bounds(alpha), megapixels, multiple)
     return frame.picture(flatten(colour, alpha))

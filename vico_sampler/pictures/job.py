@@ -1,7 +1,5 @@
 """The pictures of one node run, as a list of edits."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
@@ -30,15 +28,24 @@ class Job:
         self.subjects = max((len(x) for x in (*self.references.values(), self.reference_masks) if x is not None), default=1)
         self.size = self.images.shape[-2:]
         check_total(self.images, self.edits)
+        for index in range(self.subjects):
+            self.subject(index)  # an empty one is refused now, before any model runs
 
     def mask(self, index: int) -> Tensor | None:
         return mask_item(self.masks, index, self.size)
 
-    def subject(self, index: int) -> Iterator[tuple[str, Tensor, Tensor | None]]:
-        """Each reference of one edit: its input's name, the picture, and the mask of its subject."""
-        for name, pictures in self.references.items():
-            mask = mask_item(self.reference_masks, index, pictures.shape[-2:]) if name == "reference" else None
-            yield name, item(pictures, index), 1 - mask if self.invert and mask is not None else mask
+    def subject(self, index: int) -> list[tuple[Tensor, Tensor | None]]:
+        """The references of one edit: each one's colour, and the alpha that cuts its subject out."""
+        return [self._cut_out(name, index) for name in self.references]
+
+    def _cut_out(self, name: str, index: int) -> tuple[Tensor, Tensor | None]:
+        colour, alpha = split_alpha(item(self.references[name], index))
+        if name == "reference" and (mask := mask_item(self.reference_masks, index, colour.shape[-2:])) is not None:
+            mask = 1 - mask if self.invert else mask
+            alpha = mask if alpha is None else alpha.minimum(mask)
+        if alpha is not None and alpha.max() <= 0:
+            raise ValueError(f"{name} has no subject left. White marks it: check reference_mask and its invert switch.")
+        return colour, alpha
 
     def blank_results(self) -> tuple[Tensor, Tensor]:
         """A copy of each edit's source, as RGB or RGBA, and an empty mask for each."""

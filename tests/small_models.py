@@ -1,0 +1,109 @@
+"""Every family's transformer, text encoder and VAE: the host's real classes, small, with random weights."""
+
+import base64
+import json
+from functools import cache
+from typing import NamedTuple
+
+import comfy.text_encoders.flux as flux_text
+import comfy.text_encoders.sd3_clip as sd3_text
+
+from miniature import load
+from tools.random_weights import FLUX1, QWEN, random_clip, random_flux_clip, random_flux_vae, random_model, random_qwen_clip, random_qwen_vae
+
+WIDTH = 32
+LLM = {"hidden_size": WIDTH, "intermediate_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1}
+SMALL_FLUX = FLUX1 | {
+    "hidden_size": 64, "num_heads": 2, "axes_dim": [8, 12, 12], "depth": 3, "depth_single_blocks": 1,
+    "context_in_dim": load.T5["d_model"], "vec_in_dim": load.CLIP_L["hidden_size"],
+}  # fmt: skip
+SMALL_FLUX2 = SMALL_FLUX | {
+    "image_model": "flux2", "in_channels": 128, "out_channels": 128, "patch_size": 1, "axes_dim": [8, 8, 8, 8],
+    "context_in_dim": 3 * WIDTH, "vec_in_dim": None, "global_modulation": True, "mlp_silu_act": True, "qkv_bias": False,
+    "ops_bias": False, "default_ref_method": "index", "ref_index_scale": 10.0, "txt_ids_dims": [3],
+}  # fmt: skip
+SMALL_QWEN = QWEN | {
+    "num_layers": 3, "attention_head_dim": 32, "num_attention_heads": 2, "axes_dims_rope": (8, 12, 12),
+    "joint_attention_dim": WIDTH,
+}  # fmt: skip
+SMALL_SD3 = {
+    "in_channels": 16, "patch_size": 2, "depth": 2, "input_size": None, "num_patches": 256, "pos_embed_max_size": 16,
+    "pos_embed_scaling_factor": None, "qk_norm": "rms", "x_block_self_attn_layers": [0],
+    "context_embedder_config": {"target": "torch.nn.Linear", "params": {"in_features": 4096, "out_features": 128}},
+}  # fmt: skip
+SMALL_LUMINA = {
+    "image_model": "lumina2", "patch_size": 2, "in_channels": 16, "dim": 96, "cap_feat_dim": load.T5["d_model"],
+    "n_layers": 1, "n_heads": 1, "n_kv_heads": 1, "qk_norm": True, "axes_dims": [32, 32, 32], "axes_lens": [300, 512, 512],
+}  # fmt: skip
+
+
+class Models(NamedTuple):
+    model: object
+    clip: object
+    vae: object
+
+
+def _tekken():
+    """A vocabulary of single bytes, in the form that Mistral's weights carry theirs."""
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
+    special += [f"<{rank}>" for rank in range(len(special), 12)]
+    return json.dumps({
+        "config": {"default_vocab_size": 256 + len(special)},
+        "vocab": [{"rank": byte, "token_bytes": base64.b64encode(bytes([byte])).decode()} for byte in range(256)],
+        "special_tokens": [{"rank": rank, "token_str": text} for rank, text in enumerate(special)],
+    })  # fmt: skip
+
+
+@cache
+def flux_clip():
+    return random_flux_clip(load.T5["d_model"], load.CLIP_L["hidden_size"], tokens=16)
+
+
+@cache
+def qwen_clip():
+    return random_qwen_clip(WIDTH)
+
+
+@cache
+def flux_vae():
+    return random_flux_vae(32)
+
+
+@cache
+def miniature():
+    return Models(load.load_model(), load.load_clip(), load.load_vae())
+
+
+@cache
+def flux1(guidance=True):
+    model = random_model("Flux" if guidance else "FluxSchnell", SMALL_FLUX | {"guidance_embed": guidance})
+    return Models(model, flux_clip(), miniature().vae)
+
+
+@cache
+def flux2(klein):
+    if klein:
+        config = {"qwen3_4b_model_config": LLM | {"num_hidden_layers": 28}}
+        clip = random_clip(flux_text.KleinTokenizer, flux_text.klein_te(), {"qwen3_4b_min_length": 32}, **config)
+    else:
+        config = {"mistral3_24b_model_config": LLM | {"num_hidden_layers": 31, "vocab_size": 512}}
+        clip = random_clip(flux_text.Flux2Tokenizer, flux_text.flux2_te(), {"tekken_model": _tekken()}, **config)
+    return Models(random_model("Flux2", SMALL_FLUX2 | {"guidance_embed": not klein}), clip, random_flux_vae(32, flux2=True))
+
+
+@cache
+def qwen():
+    return Models(random_model("QwenImage", SMALL_QWEN), qwen_clip(), random_qwen_vae(8))
+
+
+@cache
+def sd3(t5=True):
+    configs = {"t5xxl_model_config": load.T5 | {"d_model": 4096}, "clip_l_model_config": load.CLIP_L | {"num_hidden_layers": 3}}
+    clip = random_clip(sd3_text.SD3Tokenizer, sd3_text.sd3_clip(clip_g=False, t5=t5), **configs)
+    return Models(random_model("SD3", SMALL_SD3), clip, miniature().vae)
+
+
+@cache
+def lumina():
+    """A rectified flow that the pack knows nothing about."""
+    return Models(random_model("Lumina2", SMALL_LUMINA), flux_clip(), miniature().vae)

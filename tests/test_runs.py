@@ -1,0 +1,139 @@
+"""Seeds, progress, cancelling, the custom-sampler nodes and FlowEdit's extras."""
+
+import gc
+
+import comfy.cli_args
+import comfy.model_management
+import comfy.sample
+import comfy.samplers
+import comfy.utils
+import node_helpers
+import nodes
+import pytest
+import small_models
+import torch
+from comfy_extras.nodes_custom_sampler import BasicGuider, BasicScheduler, DisableNoise, RandomNoise, SamplerCustomAdvanced
+from helpers import concepts, edit, encode, guidance, picture, sample, sampled, sides, watched
+
+from tools.host import run_node
+from vicoedit.nodes import VicoEditGuider
+from vicoedit.vico_sampler.host.concept_stream import ConceptStream
+from vicoedit.vico_sampler.host.decoder import Decoder
+from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
+
+
+@pytest.fixture
+def models():
+    return small_models.flux1()
+
+
+def stock(models, **inputs):
+    text, latent = encode(models, "a star"), {"samples": models.vae.encode(picture())}
+    text = node_helpers.conditioning_set_values(text, {"guidance": 5.5})
+    return nodes.common_ksampler(models.model, 0, 4, 1.0, "euler", "simple", text, text, latent, **inputs)[0]["samples"]
+
+
+def test_a_seed_repeats_and_another_differs(models):
+    first, again, other = (edit(models, seed=seed, reference=picture(1))[0] for seed in (2**64 - 1, 2**64 - 1, 1))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_equal_prompts_and_scales_without_a_reference_return_the_source(models):
+    result = sampled(models, target=encode(models, "a ball"), target_scale=1.5, guidance=guidance(models, concepts=concepts(models)))
+    assert torch.allclose(result, models.vae.encode(picture()), atol=1e-4)
+
+
+def test_the_stock_sampler_is_the_same_before_and_after(models):
+    before, options = stock(models), repr(models.model.model_options)
+    edit(models, reference=picture(1), keep="grass", change="ball", preset="fast")
+    assert torch.equal(stock(models), before)
+    assert repr(models.model.model_options) == options
+    assert not any(models.model.wrappers.values())
+
+
+def test_n_min_at_the_start_step_is_the_hosts_image_to_image(models):
+    assert torch.allclose(sampled(models, n_min=3), stock(models, start_step=1), atol=1e-4)
+
+
+def test_the_path_runs_from_the_source_to_the_result(models):
+    result, mask, path = sample(models).args
+    assert len(path["samples"]) == 4
+    assert torch.equal(path["samples"][0], models.vae.encode(picture())[0])
+    assert torch.equal(path["samples"][-1], result["samples"][0])
+    assert mask.shape == (1, 32, 32)
+
+
+def test_the_stock_decoder_turns_a_5d_path_into_frames():
+    models = small_models.qwen()
+    path = sample(models, source_scale=1, target_scale=1)[2]
+    assert nodes.VAEDecode().decode(models.vae, path)[0].shape == (4, 32, 32, 3)
+
+
+def test_one_latent_serves_a_batch_of_references(models):
+    both = sampled(models, target=encode(models, "a star", torch.cat([picture(1), picture(2)])))
+    assert len(both) == 2
+    assert torch.allclose(both[:1], sampled(models, target=encode(models, "a star", picture(1))), atol=1e-3)
+
+
+def test_progress_counts_every_step_of_a_batch_and_carries_a_preview(models, monkeypatch):
+    updates = []
+    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, preview, **_: updates.append((done, total, preview)))
+    monkeypatch.setattr(comfy.cli_args.args, "preview_method", comfy.cli_args.LatentPreviewMethod.Latent2RGB)
+    edit(models, image=picture(batch=2))
+    assert [update[:2] for update in updates] == [(1, 4), (2, 4), (3, 4), (4, 4)]
+    assert all(preview[1].size == (4, 4) for *_, preview in updates)
+
+
+def cancel():
+    comfy.model_management.interrupt_current_processing()
+
+
+def run_out_of_memory():
+    raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize(
+    ("stop", "error"),
+    [(cancel, comfy.model_management.InterruptProcessingException), (run_out_of_memory, torch.OutOfMemoryError)],
+)
+def test_a_run_that_is_stopped_leaves_nothing_behind(models, stop, error):
+    inputs = {"reference": picture(1), "change": "ball", "preset": "fast", "steps": 4}
+    expected = edit(models, **inputs)[0]
+    model, calls = watched(models.model, lambda output, count: (count == 5 and stop()) or output)
+    with pytest.raises(error):
+        edit(models, model=model, **inputs)
+    assert len(calls) <= 6
+    calls.clear()
+    gc.collect()
+    assert not [held for held in gc.get_objects() if type(held) in (Decoder, ConceptStream, ReferenceCache)]
+    assert torch.equal(edit(models, **inputs)[0], expected)
+
+
+def custom(models, guider, sampler, noise=None, scheduler="simple"):
+    sigmas = BasicScheduler.execute(models.model, scheduler, 4, 1.0)[0][1:]
+    latent = {"samples": models.vae.encode(picture())}
+    return [out["samples"] for out in SamplerCustomAdvanced.execute(noise or RandomNoise.execute(0)[0], guider, sampler, sigmas, latent).args]
+
+
+@pytest.mark.parametrize("scheduler", ["simple", "beta", "karras"])
+def test_the_guider_equals_the_sampler_node_however_often_it_is_reused(models, scheduler):
+    settings = guidance(models, concepts=concepts(models), sigma=0.1)
+    pair = run_node(VicoEditGuider, **sides(models), draws=1, guidance=settings).args
+    expected = sampled(models, scheduler=scheduler, guidance=settings)
+    for _ in range(2):
+        assert all(torch.equal(output, expected) for output in custom(models, *pair, scheduler=scheduler))
+
+
+def test_with_noise_disabled_the_guider_draws_its_own(models):
+    model, calls = watched(models.model)
+    custom(models, *run_node(VicoEditGuider, **sides(models) | {"model": model}).args, noise=DisableNoise.execute()[0])
+    assert calls[0]["x"].std() > 0.7
+
+
+def test_a_wrong_partner_is_named(models):
+    guider, sampler = run_node(VicoEditGuider, **sides(models)).args
+    with pytest.raises(ValueError, match="sampler must be the SAMPLER output"):
+        custom(models, guider, comfy.samplers.sampler_object("euler"))
+    with pytest.raises(ValueError, match="guider must be the GUIDER output"):
+        custom(models, BasicGuider.execute(models.model, encode(models, "a star"))[0], sampler)

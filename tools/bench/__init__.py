@@ -1,0 +1,1 @@
+"""`python tools/dev.py bench`: one module for each part."""
