@@ -15,7 +15,11 @@ class VicoConceptEncode(io.ComfyNode):
             category=CATEGORY,
             description="Encodes the things to keep and the things to change, so that the model can find them.",
             inputs=[clip_input(), *phrase_inputs()],
-            outputs=[Concepts.Output(display_name="concepts", tooltip="With both lists empty, guidance uses the word-free mask.")],
+            outputs=[
+                Concepts.Output(
+                    display_name="concepts", tooltip="With both lists empty, guidance uses the word-free mask."
+                )
+            ],
         )
 
     @classmethod

@@ -57,4 +57,6 @@ class VicoDPSGuidance(io.ComfyNode):
         pixels = None if image is None else split_alpha(read_images(image, "image"))[0]
         if (masks := read_masks(mask, "mask")) is not None:
             masks = torch.where(masks.amax((2, 3), keepdim=True) > 0, masks.clamp(0, 1), 1)
-        return io.NodeOutput(GuidanceSettings(vae, strength, threshold, pixels, concepts, masks, sigma=sigma, literal=method == "paper"))
+        return io.NodeOutput(
+            GuidanceSettings(vae, strength, threshold, pixels, concepts, masks, sigma=sigma, literal=method == "paper")
+        )

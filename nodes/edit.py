@@ -43,16 +43,16 @@ class VicoEdit(io.ComfyNode):
                 ),
                 seed_input(),
                 io.Float.Input(
+                    "strength", default=1.0, min=0.1, max=4.0, step=0.05,
+                    tooltip="Scales the target guidance. Raise it if the subject does not change enough.",
+                ),
+                io.Float.Input(
                     "megapixels", default=1.0, min=0.0, max=MAX_WORKING_MEGAPIXELS, step=0.05, round=0.001, advanced=True,
                     tooltip="The size that the model works at; 0 is the picture's own. The result always has the source's size.",
                 ),
                 io.Boolean.Input(
                     "restore_pixels", default=True, advanced=True,
                     tooltip="Give back the source's own pixels, bit for bit, outside the returned mask.",
-                ),
-                io.Float.Input(
-                    "strength", default=1.0, min=0.1, max=4.0, step=0.05,
-                    tooltip="Scales the target guidance. Raise it if the subject does not change enough.",
                 ),
                 io.Combo.Input(
                     "family", options=["auto", *FAMILIES], default="auto", advanced=True,

@@ -43,12 +43,16 @@ class VicoEditSampler(io.ComfyNode):
         )  # fmt: skip
 
     @classmethod
-    def execute(cls, latent: dict[str, Any], seed: int, steps: int, scheduler: str, start: int, **inputs: Any) -> io.NodeOutput:
+    def execute(
+        cls, latent: dict[str, Any], seed: int, steps: int, scheduler: str, start: int, **inputs: Any
+    ) -> io.NodeOutput:
         if start > steps:
             raise ValueError(f"start is {start}, but there are only {steps} steps. Set it to about 94% of steps.")
         guider, source = build_guider(**inputs), latent["samples"]
         model = guider.model_patcher
-        sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)[-start - 1 :]
+        sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)[
+            -start - 1 :
+        ]
         noise = comfy.sample.prepare_noise(source, seed, latent.get("batch_index"))
         progress = Progress(model, len(sigmas) - 1)
         edited = run_edit(guider, source, noise, sigmas, seed, progress, latent.get("noise_mask"), keep_path=True)

@@ -18,10 +18,16 @@ def socket_inputs() -> list[io.Input]:
     }
     return [
         model_input(),
-        io.Conditioning.Input("source", tooltip="A caption of the source picture, without the reference. May be empty."),
-        io.Conditioning.Input("target", tooltip="A caption of the finished picture, with the reference if there is one."),
+        io.Conditioning.Input(
+            "source", tooltip="A caption of the source picture, without the reference. May be empty."
+        ),
+        io.Conditioning.Input(
+            "target", tooltip="A caption of the finished picture, with the reference if there is one."
+        ),
         *(io.Conditioning.Input(name, optional=True, tooltip=tooltip) for name, tooltip in negatives.items()),
-        Guidance.Input("guidance", optional=True, tooltip="From VicoEdit DPS Guidance. Without it, this is plain FlowEdit."),
+        Guidance.Input(
+            "guidance", optional=True, tooltip="From VicoEdit DPS Guidance. Without it, this is plain FlowEdit."
+        ),
     ]
 
 

@@ -9,7 +9,16 @@ import comfy.text_encoders.flux as flux_text
 import comfy.text_encoders.sd3_clip as sd3_text
 
 from miniature import load
-from tools.random_weights import FLUX1, QWEN, random_clip, random_flux_clip, random_flux_vae, random_model, random_qwen_clip, random_qwen_vae
+from tools.random_weights import (
+    FLUX1,
+    QWEN,
+    random_clip,
+    random_flux_clip,
+    random_flux_vae,
+    random_model,
+    random_qwen_clip,
+    random_qwen_vae,
+)
 
 WIDTH = 32
 LLM = {"hidden_size": WIDTH, "intermediate_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1}
@@ -88,7 +97,9 @@ def flux2(klein):
     else:
         config = {"mistral3_24b_model_config": LLM | {"num_hidden_layers": 31, "vocab_size": 512}}
         clip = random_clip(flux_text.Flux2Tokenizer, flux_text.flux2_te(), {"tekken_model": _tekken()}, **config)
-    return Models(random_model("Flux2", SMALL_FLUX2 | {"guidance_embed": not klein}), clip, random_flux_vae(32, flux2=True))
+    return Models(
+        random_model("Flux2", SMALL_FLUX2 | {"guidance_embed": not klein}), clip, random_flux_vae(32, flux2=True)
+    )
 
 
 @cache
@@ -98,7 +109,10 @@ def qwen():
 
 @cache
 def sd3(t5=True):
-    configs = {"t5xxl_model_config": load.T5 | {"d_model": 4096}, "clip_l_model_config": load.CLIP_L | {"num_hidden_layers": 3}}
+    configs = {
+        "t5xxl_model_config": load.T5 | {"d_model": 4096},
+        "clip_l_model_config": load.CLIP_L | {"num_hidden_layers": 3},
+    }
     clip = random_clip(sd3_text.SD3Tokenizer, sd3_text.sd3_clip(clip_g=False, t5=t5), **configs)
     return Models(random_model("SD3", SMALL_SD3), clip, miniature().vae)
 

@@ -61,14 +61,22 @@ def test_lora(models):
 def test_plain_fp8(models):
     model = comfy.sd.load_diffusion_model_state_dict(miniature_weights(), {"dtype": torch.float8_e4m3fn})
     assert model.model.diffusion_model.txt_in.weight.dtype == torch.float8_e4m3fn
-    assert_same_edit(models, model, {name: x.to(torch.float8_e4m3fn).float() for name, x in miniature_weights().items()})
+    assert_same_edit(
+        models, model, {name: x.to(torch.float8_e4m3fn).float() for name, x in miniature_weights().items()}
+    )
 
 
 def test_scaled_fp8(models):
-    stored, expanded = miniature_weights() | {"scaled_fp8": torch.zeros(2, dtype=torch.float8_e4m3fn)}, miniature_weights()
+    stored, expanded = (
+        miniature_weights() | {"scaled_fp8": torch.zeros(2, dtype=torch.float8_e4m3fn)},
+        miniature_weights(),
+    )
     for name in block_matrices(expanded):
         scale = stored[name].abs().max() / 448
-        stored[name], stored[name.replace(".weight", ".scale_weight")] = (stored[name] / scale).to(torch.float8_e4m3fn), scale
+        stored[name], stored[name.replace(".weight", ".scale_weight")] = (
+            (stored[name] / scale).to(torch.float8_e4m3fn),
+            scale,
+        )
         expanded[name] = stored[name].float() * scale
     assert_same_edit(models, comfy.sd.load_diffusion_model_state_dict(stored), expanded)
 
@@ -83,7 +91,9 @@ def test_weights_that_a_loader_expands_on_each_call_as_gguf_does(models):
     for name in (name for name, x in stored.items() if x.ndim == 2):
         stored[name] = (64 * stored[name]).round()
         expanded[name] = stored[name] / 64
-    assert_same_edit(models, comfy.sd.load_diffusion_model_state_dict(stored, {"custom_operations": Expanding}), expanded)
+    assert_same_edit(
+        models, comfy.sd.load_diffusion_model_state_dict(stored, {"custom_operations": Expanding}), expanded
+    )
 
 
 def test_a_partly_offloaded_model_gives_the_same_edit(models):
@@ -117,13 +127,17 @@ def test_memory_for_the_gradient_is_reserved_once_before_sampling(models):
 @pytest.mark.parametrize("side", ["source", "target"])
 def test_a_controlnet_acts_on_its_own_side_only(side):
     models = small_models.flux1()
-    network = ControlNetFlux(latent_input=True, operations=comfy.ops.manual_cast, **models.model.model.model_config.unet_config)
+    network = ControlNetFlux(
+        latent_input=True, operations=comfy.ops.manual_cast, **models.model.model.model_config.unet_config
+    )
     control = comfy.controlnet.ControlNet(
         randomise(network), compression_ratio=1, latent_format=comfy.latent_formats.Flux(),
         load_device=models.model.load_device, extra_conds=["y", "guidance"],
     )  # fmt: skip
     text = encode(models, {"source": "a ball", "target": "a star"}[side])
-    controlled = nodes.ControlNetApplyAdvanced().apply_controlnet(text, text, control, picture(3), 1, 0, 1, models.vae)[0]
+    controlled = nodes.ControlNetApplyAdvanced().apply_controlnet(text, text, control, picture(3), 1, 0, 1, models.vae)[
+        0
+    ]
     model, calls = watched(models.model)
     assert not torch.equal(with_concepts(models, model=model, **{side: controlled})[0], sampled(models))
     assert [call["control"] is not None for call in calls] == [side == "source", side == "target"] * 3
@@ -250,6 +264,10 @@ def test_stateful_caches_are_refused_by_name(models):
     tea, first_block = models.model.clone(), models.model.clone()
     tea.model_options["transformer_options"]["rel_l1_thresh"] = 0.4
     ApplyFBCacheOnModel.patch(first_block)
-    for name, model in {"TeaCache": tea, "First Block Cache": first_block, "FluxKVCache": FluxKVCache.execute(models.model)[0]}.items():
+    for name, model in {
+        "TeaCache": tea,
+        "First Block Cache": first_block,
+        "FluxKVCache": FluxKVCache.execute(models.model)[0],
+    }.items():
         with pytest.raises(ValueError, match=f"model has {name} applied"):
             sampled(models, model=model)

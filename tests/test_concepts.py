@@ -26,7 +26,11 @@ ARCHITECTURES = {
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_the_stream_leaves_the_models_output_bit_identical(name):
     models = ARCHITECTURES[name]()
-    inputs = {"source_scale": 1, "target_scale": 1, "target": encode(models, "a star", None if name == "sd3" else picture(1))}
+    inputs = {
+        "source_scale": 1,
+        "target_scale": 1,
+        "target": encode(models, "a star", None if name == "sd3" else picture(1)),
+    }
     watching = guidance(models, concepts=concepts(models), strength=0)
     assert torch.equal(sampled(models, guidance=watching, **inputs), sampled(models, **inputs))
 
@@ -45,11 +49,17 @@ def equations_7_and_8(flux, x, t, text, pooled, reference, rows):
     (image, ids), (extra, extra_ids) = flux.process_img(x), flux.process_img(reference, index=1)
     count, length = image.shape[1], text.shape[1]
     pe = flux.pe_embedder(torch.cat([torch.zeros(1, length, 3), ids, extra_ids], 1))
-    base = flux.time_in(timestep_embedding(torch.tensor([t]), 256)) + flux.guidance_in(timestep_embedding(torch.tensor([3.5]), 256))
+    base = flux.time_in(timestep_embedding(torch.tensor([t]), 256)) + flux.guidance_in(
+        timestep_embedding(torch.tensor([3.5]), 256)
+    )
     vec, concept_vec = base + flux.vector_in(pooled), base + flux.vector_in(0 * pooled)
     img, txt, concept, maps = flux.img_in(torch.cat([image, extra], 1)), flux.txt_in(text), flux.txt_in(rows), []
     for block in flux.double_blocks:
-        pairs = zip(qkv(block.txt_attn, txt, block.txt_mod(vec)[0]), qkv(block.img_attn, img, block.img_mod(vec)[0]), strict=True)
+        pairs = zip(
+            qkv(block.txt_attn, txt, block.txt_mod(vec)[0]),
+            qkv(block.img_attn, img, block.img_mod(vec)[0]),
+            strict=True,
+        )
         q, k, v = (torch.cat(pair, 2) for pair in pairs)
         q, k = apply_rope(q, k, pe)
         own = slice(length, length + count)
@@ -70,7 +80,9 @@ def test_the_stream_matches_equations_7_and_8():
     text, extras = conditioning[0]
     x = to_model(latent).lerp(comfy.sample.prepare_noise(latent, 0), 0.6)
     reference = to_model(extras["reference_latents"][0])
-    expected = equations_7_and_8(models.model.model.diffusion_model, x, 0.6, text, extras["pooled_output"], reference, words.rows)
+    expected = equations_7_and_8(
+        models.model.model.diffusion_model, x, 0.6, text, extras["pooled_output"], reference, words.rows
+    )
     assert expected.std() > 0.02
     assert torch.allclose(locate_concepts(models.model, latent, conditioning, words).flatten(2), expected, atol=1e-4)
 
@@ -105,7 +117,14 @@ def test_a_concept_is_the_mean_of_its_own_rows(models, own_rows):
 
 def concept_mask(models, image, caption, words, **inputs):
     latent = {"samples": models.vae.encode(image)}
-    return run_node(VicoConceptMask, model=models.model, latent=latent, conditioning=encode(models, caption), concepts=words, **inputs)
+    return run_node(
+        VicoConceptMask,
+        model=models.model,
+        latent=latent,
+        conditioning=encode(models, caption),
+        concepts=words,
+        **inputs,
+    )
 
 
 def test_on_the_miniature_the_mask_overlaps_the_true_subject():

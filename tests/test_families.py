@@ -36,7 +36,9 @@ def test_a_family_edits_with_its_own_settings(name):
     inputs = {"model": model, "family": name, "source_prompt": "a ball", "restore_pixels": False, "preset": "fast"}
     if family.architecture:
         inputs |= {"keep": "grass", "change": "ball, star"}
-    one, other = ({"reference": picture(1)}, {"reference": picture(2)}) if family.references else ({}, {"prompt": "a box"})
+    one, other = (
+        ({"reference": picture(1)}, {"reference": picture(2)}) if family.references else ({}, {"prompt": "a box"})
+    )
     result = edit(build(), **inputs | one)[0]
     assert calls[0]["t"] == pytest.approx(family.start, abs=1e-3)
     assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * (2 if family.start > 0.93 else 1)
@@ -46,7 +48,9 @@ def test_a_family_edits_with_its_own_settings(name):
     assert not torch.equal(result, edit(build(), **inputs | other)[0])
 
 
-@pytest.mark.parametrize("name", ["flux1-kontext", "flux2-dev", "qwen-image-edit", "sd3", "other", "flux1-schnell", "flux2-klein"])
+@pytest.mark.parametrize(
+    "name", ["flux1-kontext", "flux2-dev", "qwen-image-edit", "sd3", "other", "flux1-schnell", "flux2-klein"]
+)
 def test_auto_shows_what_it_picked(name):
     assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=1).ui["text"][0]
 
@@ -86,7 +90,9 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
     empty, with_image = f(target.negative), f(target.reference_negative)
     v_target = empty + 2.5 * (with_image - empty) + 7.5 * (f(target.prompt) - with_image)
     v_source = empty + 1.5 * (f(source.prompt) - empty)
-    assert torch.allclose(base.process_latent_in(result), base.process_latent_in(latent) - t * (v_target - v_source), atol=1e-3)
+    assert torch.allclose(
+        base.process_latent_in(result), base.process_latent_in(latent) - t * (v_target - v_source), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("name", ["qwen-image-edit", "qwen-image-edit-2511"])

@@ -76,7 +76,9 @@ def test_a_half_precision_vae_gives_the_same_step(dtype):
 
 def test_the_stable_step_is_half_the_inverse_of_a_known_eigenvalue():
     gains = torch.tensor([1.0, 2.0, 10.0]).view(1, 3, 1, 1)
-    assert float(stable_step(lambda z: z * gains.clone(), torch.randn(1, 3, 16, 16))) == pytest.approx(0.5 / 100, rel=0.01)
+    assert float(stable_step(lambda z: z * gains.clone(), torch.randn(1, 3, 16, 16))) == pytest.approx(
+        0.5 / 100, rel=0.01
+    )
 
 
 def test_with_alpha_raised_fivefold_the_limited_step_descends_and_the_fixed_one_does_not():

@@ -109,7 +109,9 @@ def test_a_batch_of_references_shares_the_source_passes(models):
 
 def test_prompts_as_typed_give_the_clean_result(models):
     clean = edit(models, prompt="a red star", keep="grass, sky", change="ball")[0]
-    assert torch.equal(edit(models, prompt="\ufeffa red\r\nstar \n", keep="grass，\r\n\r\n sky, Sky", change=" ball ")[0], clean)
+    assert torch.equal(
+        edit(models, prompt="\ufeffa red\r\nstar \n", keep="grass，\r\n\r\n sky, Sky", change=" ball ")[0], clean
+    )
 
 
 def test_an_edit_that_changes_nothing_says_so_and_returns_the_source(models):

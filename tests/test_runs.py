@@ -12,7 +12,13 @@ import nodes
 import pytest
 import small_models
 import torch
-from comfy_extras.nodes_custom_sampler import BasicGuider, BasicScheduler, DisableNoise, RandomNoise, SamplerCustomAdvanced
+from comfy_extras.nodes_custom_sampler import (
+    BasicGuider,
+    BasicScheduler,
+    DisableNoise,
+    RandomNoise,
+    SamplerCustomAdvanced,
+)
 from helpers import concepts, edit, encode, guidance, picture, sample, sampled, sides, watched
 
 from tools.host import run_node
@@ -40,7 +46,9 @@ def test_a_seed_repeats_and_another_differs(models):
 
 
 def test_equal_prompts_and_scales_without_a_reference_return_the_source(models):
-    result = sampled(models, target=encode(models, "a ball"), target_scale=1.5, guidance=guidance(models, concepts=concepts(models)))
+    result = sampled(
+        models, target=encode(models, "a ball"), target_scale=1.5, guidance=guidance(models, concepts=concepts(models))
+    )
     assert torch.allclose(result, models.vae.encode(picture()), atol=1e-4)
 
 
@@ -78,7 +86,9 @@ def test_one_latent_serves_a_batch_of_references(models):
 
 def test_progress_counts_every_step_of_a_batch_and_carries_a_preview(models, monkeypatch):
     updates = []
-    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, preview, **_: updates.append((done, total, preview)))
+    monkeypatch.setattr(
+        comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, preview, **_: updates.append((done, total, preview))
+    )
     monkeypatch.setattr(comfy.cli_args.args, "preview_method", comfy.cli_args.LatentPreviewMethod.Latent2RGB)
     edit(models, image=picture(batch=2))
     assert [update[:2] for update in updates] == [(1, 4), (2, 4), (3, 4), (4, 4)]
@@ -113,7 +123,12 @@ def test_a_run_that_is_stopped_leaves_nothing_behind(models, stop, error):
 def custom(models, guider, sampler, noise=None, scheduler="simple"):
     sigmas = BasicScheduler.execute(models.model, scheduler, 4, 1.0)[0][1:]
     latent = {"samples": models.vae.encode(picture())}
-    return [out["samples"] for out in SamplerCustomAdvanced.execute(noise or RandomNoise.execute(0)[0], guider, sampler, sigmas, latent).args]
+    return [
+        out["samples"]
+        for out in SamplerCustomAdvanced.execute(
+            noise or RandomNoise.execute(0)[0], guider, sampler, sigmas, latent
+        ).args
+    ]
 
 
 @pytest.mark.parametrize("scheduler", ["simple", "beta", "karras"])

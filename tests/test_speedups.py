@@ -16,13 +16,19 @@ from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
 WORDS = {"keep": "grass", "change": "ball, star", "source_prompt": "a ball", "restore_pixels": False}
 
 
-@pytest.mark.parametrize(("build", "family"), [(small_models.miniature, "flux1-kontext"), (small_models.qwen, "qwen-image-edit")])
+@pytest.mark.parametrize(
+    ("build", "family"), [(small_models.miniature, "flux1-kontext"), (small_models.qwen, "qwen-image-edit")]
+)
 def test_the_paper_preset_is_the_literal_port(build, family):
     models, source, reference = build(), picture(), picture(1)
-    expected = literal_edit(*models, family, source, reference, "a ball", "a star", "grass", "ball, star", seed=3, steps=3)
+    expected = literal_edit(
+        *models, family, source, reference, "a ball", "a star", "grass", "ball, star", seed=3, steps=3
+    )
     result = edit(models, image=source, reference=reference, preset="paper", seed=3, steps=3, **WORDS)[0]
     assert torch.allclose(result, expected, atol=2e-3)
-    assert not torch.allclose(edit(models, image=source, reference=reference, seed=3, steps=3, **WORDS)[0], expected, atol=2e-2)
+    assert not torch.allclose(
+        edit(models, image=source, reference=reference, seed=3, steps=3, **WORDS)[0], expected, atol=2e-2
+    )
 
 
 @pytest.mark.parametrize(
@@ -53,12 +59,17 @@ def test_fast_drops_the_negative_passes_at_low_noise():
     model, calls = watched(small_models.qwen().model)
     edit(small_models.qwen(), model=model, reference=picture(1), preset="fast", steps=0, **WORDS)
     times = sorted({call["t"] for call in calls})
-    assert [sum(call["t"] == t for call in calls) for t in times] == [2 if t < 0.5 else 5 if t < 0.93 else 10 for t in times]
+    assert [sum(call["t"] == t for call in calls) for t in times] == [
+        2 if t < 0.5 else 5 if t < 0.93 else 10 for t in times
+    ]
 
 
 def test_guidance_goes_through_the_tiny_decoder_when_there_is_one():
     models = small_models.flux1()._replace(vae=small_models.flux_vae())
-    own, tiny = (edit(models, guidance_vae=vae, restore_pixels=False, keep="a, b, c, d, e, f, g", change="h")[0] for vae in (None, small_models.miniature().vae))
+    own, tiny = (
+        edit(models, guidance_vae=vae, restore_pixels=False, keep="a, b, c, d, e, f, g", change="h")[0]
+        for vae in (None, small_models.miniature().vae)
+    )
     assert not torch.equal(own, tiny)
 
 

@@ -43,7 +43,11 @@ def ramp(height, width):
 
 @st.composite
 def jobs(draw):
-    height, width, channels = draw(st.integers(32, 300)), draw(st.integers(32, 300)), draw(st.sampled_from([1, 2, 3, 4]))
+    height, width, channels = (
+        draw(st.integers(32, 300)),
+        draw(st.integers(32, 300)),
+        draw(st.sampled_from([1, 2, 3, 4])),
+    )
     count, generator = draw(st.integers(1, 3)), torch.Generator().manual_seed(draw(st.integers(0, 999)))
     image = torch.rand(draw(st.sampled_from([1, count])), height, width, channels, generator=generator)
     size = draw(st.sampled_from([(height, width), (64, 64), (2 * height, 3 * width)]))
@@ -116,7 +120,10 @@ def test_a_whole_picture_edit_is_not_cut_down_to_a_patch(tint):
 
 
 def test_a_small_mask_is_edited_close_up_and_a_large_one_is_not():
-    small, large = plan_frame((4000, 6000), Box(100, 700, 5500, 5900), 1, 16), plan_frame((4000, 6000), Box(0, 3000, 0, 3000), 1, 16)
+    small, large = (
+        plan_frame((4000, 6000), Box(100, 700, 5500, 5900), 1, 16),
+        plan_frame((4000, 6000), Box(0, 3000, 0, 3000), 1, 16),
+    )
     assert (small.box, small.size) == (Box(0, 960, 5040, 6000), (1024, 1024))
     assert (large.box, large.size) == (Box(0, 4000, 0, 6000), (832, 1248))
 

@@ -1,6 +1,5 @@
 """The commands of dev.py, inside its environment. Each imports only what it needs: loading the host takes seconds."""
 
-
 import subprocess
 import sys
 import tempfile
@@ -25,7 +24,15 @@ def lint(*_: object) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         # The checkout's own folder may not be a valid package name.
         import_module("tools.server").copy_part(SOURCE, Path(scratch, "vicoedit"))
-        typed = _run("mypy", "--cache-dir", str(STATE / "mypy"), "--config-file", str(ROOT / "pyproject.toml"), "vicoedit", cwd=scratch)
+        typed = _run(
+            "mypy",
+            "--cache-dir",
+            str(STATE / "mypy"),
+            "--config-file",
+            str(ROOT / "pyproject.toml"),
+            "vicoedit",
+            cwd=scratch,
+        )
     return _run("ruff", "check") or _run("ruff", "format", "--check") or typed
 
 

@@ -33,7 +33,10 @@ def demo(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         base, flags, workflow = Path(scratch), [], load_workflow(options.model)
         if not miniature:
-            folders = {kind: "\n".join({str(path.parent) for path in paths}) for kind, paths in weights.fetch(options.model).items()}
+            folders = {
+                kind: "\n".join({str(path.parent) for path in paths})
+                for kind, paths in weights.fetch(options.model).items()
+            }
             (base / "paths.yaml").write_text(json.dumps({"vicoedit": folders}))  # JSON is YAML
             flags = ["--extra-model-paths-config", str(base / "paths.yaml")]
         with serve(base, *flags, with_miniature=miniature) as server:
@@ -73,5 +76,8 @@ def load_workflow(model: str) -> Workflow:
         names = {file["directory"]: file["name"] for file in weights.model_files(model)}
         workflow["model"]["inputs"]["unet_name"] = names["diffusion_models"]
         workflow["vae"]["inputs"]["vae_name"] = names["vae"]
-        workflow["clip"] = {"class_type": "CLIPLoader", "inputs": {"clip_name": names["text_encoders"], "type": "qwen_image"}}
+        workflow["clip"] = {
+            "class_type": "CLIPLoader",
+            "inputs": {"clip_name": names["text_encoders"], "type": "qwen_image"},
+        }
     return workflow

@@ -52,8 +52,12 @@ def parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--seed", type=int, default=1)
     evaluate.add_argument("--rows", nargs="+", help="default: all, or the three presets with a manifest")
     evaluate.add_argument("--tasks", nargs="+", choices=["replace", "add", "add across styles"])
-    evaluate.add_argument("--manifest", type=_path, help="a CSV file of your own cases, scored with the paper's metrics")
-    evaluate.add_argument("--dreambooth", type=_path, metavar="FOLDER", help="write a starter --manifest from it, and stop")
+    evaluate.add_argument(
+        "--manifest", type=_path, help="a CSV file of your own cases, scored with the paper's metrics"
+    )
+    evaluate.add_argument(
+        "--dreambooth", type=_path, metavar="FOLDER", help="write a starter --manifest from it, and stop"
+    )
     evaluate.add_argument("--dino", default="facebook/dinov2-small")
     evaluate.add_argument("--clip", default="openai/clip-vit-base-patch32")
     evaluate.add_argument("--out", type=_path, default=OUTPUT / "evaluation")

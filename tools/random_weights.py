@@ -72,7 +72,9 @@ def random_qwen_vae(width: int = 96) -> comfy.sd.VAE:
     return comfy.sd.VAE(randomise(module).state_dict())
 
 
-def random_clip(tokenizer: type, encoder: Any, tokenizer_data: dict[str, Any] | None = None, **options: Any) -> comfy.sd.CLIP:
+def random_clip(
+    tokenizer: type, encoder: Any, tokenizer_data: dict[str, Any] | None = None, **options: Any
+) -> comfy.sd.CLIP:
     options["dtype"] = torch.float32
     clip = comfy.sd.CLIP(ClipTarget(tokenizer, encoder), tokenizer_data=tokenizer_data or {}, model_options=options)
     randomise(clip.cond_stage_model)
@@ -88,7 +90,10 @@ def random_flux_clip(width: int = 4096, pooled: int = 768, tokens: int = 256) ->
 
 
 def random_qwen_clip(width: int = 3584) -> comfy.sd.CLIP:
-    text, config = comfy.text_encoders.qwen_image, {"hidden_size": width, "intermediate_size": 32, "num_hidden_layers": 1}
+    text, config = (
+        comfy.text_encoders.qwen_image,
+        {"hidden_size": width, "intermediate_size": 32, "num_hidden_layers": 1},
+    )
     config |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     with torch.device("meta"):  # the host fixes the vision tower's size, so it is built on nothing and then replaced
         encoder = text.te()(device="meta", model_options={"qwen25_7b_model_config": config})

@@ -57,7 +57,9 @@ class Server:
 
 def copy_part(names: set[str], destination: Path) -> None:
     """Copy these top-level entries of the checkout."""
-    shutil.copytree(ROOT, destination, ignore=lambda folder, found: set(found) - names if Path(folder) == ROOT else {"__pycache__"})
+    shutil.copytree(
+        ROOT, destination, ignore=lambda folder, found: set(found) - names if Path(folder) == ROOT else {"__pycache__"}
+    )
 
 
 @contextmanager

@@ -6,4 +6,14 @@ from .region import Region
 from .sampler import Step, vico_edit
 from .schedule import Schedule, noise_draws
 
-__all__ = ["ConceptMask", "DPSGuidance", "DepartureMask", "Region", "Schedule", "Step", "noise_draws", "stable_step", "vico_edit"]
+__all__ = [
+    "ConceptMask",
+    "DPSGuidance",
+    "DepartureMask",
+    "Region",
+    "Schedule",
+    "Step",
+    "noise_draws",
+    "stable_step",
+    "vico_edit",
+]

@@ -68,7 +68,12 @@ def main(options: Namespace) -> None:
         flops, concept_flops = _pass_flops(model, subject)
         tokens = {"plain": subject.text[0], "cached": subject.text[1], "reference": subject.text[1] + PICTURE_TOKENS}
         per_gradient, totals = _gradient_flops(model, vae), {}
-        narrow = Models(weights.random_model(subject.kind, subject.config | subject.narrow), subject.clip(), subject.vae(32), FAMILIES[name])
+        narrow = Models(
+            weights.random_model(subject.kind, subject.config | subject.narrow),
+            subject.clip(),
+            subject.vae(32),
+            FAMILIES[name],
+        )
         for preset in ("paper", "balanced", "fast"):
             passes, steps = _passes(narrow, preset)
             gradients = math.ceil(steps / PRESETS[preset].guidance_every)
@@ -76,9 +81,23 @@ def main(options: Namespace) -> None:
             seen = sum(count * (PICTURE_TOKENS + tokens[kind]) for kind, count in passes.items())
             counts = [steps, sum(passes.values()), passes["cached"], gradients]
             ratio = totals["paper"] / totals[preset]
-            rows.append([name, preset, *map(str, counts), f"{seen:,}", f"{totals[preset] / TERA:,.0f}", f"{ratio:.1f}×"])
-        notes.append(f"On {name}, the concept stream adds {concept_flops / flops['plain']:.2%} to the FLOPs of a source pass.")
-    header = ["Model", "Preset", "Steps", "Model calls", "With a cached reference", "Gradients", "Tokens", "TFLOP", "Less than paper"]
+            rows.append(
+                [name, preset, *map(str, counts), f"{seen:,}", f"{totals[preset] / TERA:,.0f}", f"{ratio:.1f}×"]
+            )
+        notes.append(
+            f"On {name}, the concept stream adds {concept_flops / flops['plain']:.2%} to the FLOPs of a source pass."
+        )
+    header = [
+        "Model",
+        "Preset",
+        "Steps",
+        "Model calls",
+        "With a cached reference",
+        "Gradients",
+        "Tokens",
+        "TFLOP",
+        "Less than paper",
+    ]
     print(markdown_table(header, rows), *notes, sep="\n\n")
 
 
@@ -112,7 +131,11 @@ def _pass_flops(model: ModelPatcher, subject: Subject) -> tuple[dict[str, int], 
     def forward(hooks: list[Any], tokens: int, **inputs: Any) -> int:
         options = with_forward_hooks({}, hooks)["transformer_options"] | {"uuids": [0]}
         text, t = torch.empty(1, tokens, width, device=META), torch.empty(1, device=META)
-        return _count(lambda: model.model.apply_model(x, t, None, text, None, around_attention(options, cudnn_attention), **inputs))
+        return _count(
+            lambda: model.model.apply_model(
+                x, t, None, text, None, around_attention(options, cudnn_attention), **inputs
+            )
+        )
 
     cache, flops = ReferenceCache(refresh=2), {"plain": forward([], plain_text)}
     flops |= {kind: forward([cache], reference_text, ref_latents=[x]) for kind in ("reference", "cached")}

@@ -38,10 +38,14 @@ def literal_edit(
     decode = Decoder(vae, model.model.latent_format)
 
     class Algorithm1(comfy.samplers.Sampler):
-        def sample(self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, first: Tensor, z1: Tensor, *__: Any) -> Tensor:
+        def sample(
+            self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, first: Tensor, z1: Tensor, *__: Any
+        ) -> Tensor:
             def f(z: Tensor, t: Tensor, name: str) -> Tensor:
                 options = with_forward_hooks(extra["model_options"], [stream] if name == "target" else [])
-                return (z - comfy.samplers.calc_cond_batch(guider.inner_model, [guider.conds[name]], z, t[None], options)[0]) / t
+                return (
+                    z - comfy.samplers.calc_cond_batch(guider.inner_model, [guider.conds[name]], z, t[None], options)[0]
+                ) / t
 
             z, x0, noise = z1, (2 * image.movedim(-1, 1) - 1).to(z1), chain([first], noise_draws(seed, z1.shape))
             for t, t_next in pairwise(sigmas):
@@ -59,11 +63,15 @@ def literal_edit(
                 m = d[:, : len(phrases.keep)].sum(1, keepdim=True) > 1 - family.tau
                 with torch.inference_mode(False), torch.enable_grad():
                     z0_hat = (z - t * v).clone().requires_grad_()
-                    (g,) = torch.autograd.grad((m.clone() * (decode(z0_hat.flatten(1, -3)) - x0.clone())).square().sum(), z0_hat)
+                    (g,) = torch.autograd.grad(
+                        (m.clone() * (decode(z0_hat.flatten(1, -3)) - x0.clone())).square().sum(), z0_hat
+                    )
                 z = z + (t_next - t) * (v + family.alpha * g)
             return z
 
     guider = comfy.samplers.CFGGuider(model)
     guider.inner_set_conds(source.named() | target.named())
     sigmas = spaced_from(family.start, steps or family.steps, model.get_model_object("model_sampling").sigmas.cpu())
-    return vae.decode(guider.sample(comfy.sample.prepare_noise(latent, seed), latent, Algorithm1(), sigmas, seed=seed)).flatten(0, -4)
+    return vae.decode(
+        guider.sample(comfy.sample.prepare_noise(latent, seed), latent, Algorithm1(), sigmas, seed=seed)
+    ).flatten(0, -4)

@@ -28,7 +28,10 @@ def main(options: Namespace) -> None:
     description, models, case = build(options)
     if not GPU:  # even the miniature's attention would take many minutes at 2048²
         narrow = weights.FLUX1 | NARROW | {"context_in_dim": 64, "vec_in_dim": None}
-        description, models = "a one-block transformer with the miniature's VAE", models._replace(model=weights.random_model("Flux", narrow))
+        description, models = (
+            "a one-block transformer with the miniature's VAE",
+            models._replace(model=weights.random_model("Flux", narrow)),
+        )
     inside: list[float] = []
 
     def clock(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Any:
@@ -42,9 +45,15 @@ def main(options: Namespace) -> None:
         for name, run in _runs(models, case, side, batch).items():
             inside.clear()
             seconds = measure(run)[0]
-            cells.setdefault(name, []).append(f"{seconds - sum(inside):.2f} + {sum(inside):.1f}" if inside else f"{seconds:.2f}")
+            cells.setdefault(name, []).append(
+                f"{seconds - sum(inside):.2f} + {sum(inside):.1f}" if inside else f"{seconds:.2f}"
+            )
     print(f"Seconds for one step, outside + inside the transformer, on {description}; {machine()}.\n")
-    print(markdown_table(["Node", *(f"{side}² × {batch}" for side, batch in SHAPES)], [[name, *row] for name, row in cells.items()]))
+    print(
+        markdown_table(
+            ["Node", *(f"{side}² × {batch}" for side, batch in SHAPES)], [[name, *row] for name, row in cells.items()]
+        )
+    )
 
 
 def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callable[[], object]]:
@@ -52,16 +61,25 @@ def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callab
     latent = {"samples": torch.randn(batch, 16, *[1] * (models.vae.latent_dim - 2), side // 8, side // 8)}
     source, target = models.sides(case, models.family.replace)
     encode = partial(run_node, nodes.VicoConceptEncode, clip=models.clip, keep=case.keep, change=case.change)
-    guide = partial(run_node, nodes.VicoDPSGuidance, vae=models.vae, image=image, concepts=encode()[0], strength=0.5 if GPU else 0)
+    guide = partial(
+        run_node, nodes.VicoDPSGuidance, vae=models.vae, image=image, concepts=encode()[0], strength=0.5 if GPU else 0
+    )
     sides = {"model": models.model, **source.named(), **target.named(), "guidance": guide()[0], "draws": 1}
     guider, sigmas = run_node(nodes.VicoEditGuider, **sides).args, torch.tensor([1.0, 0.0])
     megapixels = case.source[..., 0].numel() / 2**20
     return {
-        "VicoEdit": partial(one_node, models, case, image=image, megapixels=megapixels, steps=1, preset="fast", restore_pixels=True),
+        "VicoEdit": partial(
+            one_node, models, case, image=image, megapixels=megapixels, steps=1, preset="fast", restore_pixels=True
+        ),
         "VicoEditSampler": partial(run_node, nodes.VicoEditSampler, latent=latent, steps=1, start=1, **sides),
         "VicoEditGuider": partial(SamplerCustomAdvanced.execute, RandomNoise.execute(0)[0], *guider, sigmas, latent),
         "VicoConceptMask": partial(
-            run_node, nodes.VicoConceptMask, model=models.model, latent=latent, conditioning=source.prompt, concepts=encode()[0]
+            run_node,
+            nodes.VicoConceptMask,
+            model=models.model,
+            latent=latent,
+            conditioning=source.prompt,
+            concepts=encode()[0],
         ),
         "VicoConceptEncode": encode,
         "VicoDPSGuidance": guide,

@@ -22,10 +22,19 @@ REPEATS = 3
 def main(_: Namespace) -> None:
     seconds: dict[str, list[str]] = {}
     for height, width in SIZES.values():
-        rgba, small, large = torch.rand(1, height, width, 4), torch.zeros(1, height, width), torch.ones(1, height, width)
+        rgba, small, large = (
+            torch.rand(1, height, width, 4),
+            torch.zeros(1, height, width),
+            torch.ones(1, height, width),
+        )
         rgb = rgba[..., :3].contiguous()
         small[:, : height // 8, : width // 8], large[:, : height // 8] = 1, 0
-        inputs = {"No mask": (rgb, None), "Small mask": (rgb, small), "Large mask": (rgb, large), "Large mask, RGBA": (rgba, large)}
+        inputs = {
+            "No mask": (rgb, None),
+            "Small mask": (rgb, small),
+            "Large mask": (rgb, large),
+            "Large mask, RGBA": (rgba, large),
+        }
         for name, (image, mask) in inputs.items():
             best = min(measure(partial(_around_the_model, image, mask))[0] for _ in range(REPEATS))
             seconds.setdefault(name, []).append(f"{best:.2f}")

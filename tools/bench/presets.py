@@ -39,7 +39,13 @@ def main(options: Namespace) -> None:
         del runs[BASELINE]  # it does not fit
     measured = {name: (measure(run)[0], *measure(run)) for name, run in runs.items()}
     rows = [
-        [name, f"{cold:.1f}", f"{warm:.1f}", f"{measured[BASELINE][1] / warm:.2f}×" if BASELINE in runs else "", f"{peak:.1f}"]
+        [
+            name,
+            f"{cold:.1f}",
+            f"{warm:.1f}",
+            f"{measured[BASELINE][1] / warm:.2f}×" if BASELINE in runs else "",
+            f"{peak:.1f}",
+        ]
         for name, (cold, warm, peak) in measured.items()
     ]
     print(f"Measured on {description}; {machine()}.\n")
@@ -54,5 +60,7 @@ def _gradient_error(models: Models, case: Case) -> float:
     pixels = case.source[:, :256, :256].to(exact.device)
     z = latents.process_in(models.vae.encode(pixels).to(pixels)).flatten(1, -3)
     wanted = 2 * pixels.movedim(-1, 1) - 1
-    ours, expected = (gradient(Decoder(vae, latents), z, wanted, torch.ones_like(wanted)) for vae in (models.vae, exact))
+    ours, expected = (
+        gradient(Decoder(vae, latents), z, wanted, torch.ones_like(wanted)) for vae in (models.vae, exact)
+    )
     return float((ours - expected).norm() / expected.norm())

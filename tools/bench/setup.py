@@ -28,16 +28,26 @@ def build(options: Namespace) -> tuple[str, Models, Case]:
     if name == "miniature":
         return "the miniature at 192²", load_models(name), miniature_case(1, 0, "replace")
     if not GPU:
-        raise ValueError(f"--model {name} needs a CUDA GPU. `bench counts` gives its calls, tokens and FLOPs without one.")
+        raise ValueError(
+            f"--model {name} needs a CUDA GPU. `bench counts` gives its calls, tokens and FLOPs without one."
+        )
     if options.vram:  # the host plans for the cap, and the allocator enforces it
         total = torch.cuda.get_device_properties(0).total_memory
         comfy.model_management.EXTRA_RESERVED_VRAM += total - options.vram * GIB
         torch.cuda.set_per_process_memory_fraction(options.vram * GIB / total)
     dtype = torch.float8_e4m3fn if options.fp8 else torch.bfloat16
     if name == "kontext":
-        parts = weights.random_model("Flux", weights.FLUX1, dtype), weights.random_flux_clip(), weights.random_flux_vae()
+        parts = (
+            weights.random_model("Flux", weights.FLUX1, dtype),
+            weights.random_flux_clip(),
+            weights.random_flux_vae(),
+        )
     else:
-        parts = weights.random_model("QwenImage", weights.QWEN, dtype), weights.random_qwen_clip(), weights.random_qwen_vae()
+        parts = (
+            weights.random_model("QwenImage", weights.QWEN, dtype),
+            weights.random_qwen_clip(),
+            weights.random_qwen_vae(),
+        )
     return f"full-size {name} with random {dtype} weights at 1024²", Models(*parts, FAMILIES[name]), random_case(1024)
 
 

@@ -4,6 +4,7 @@ import comfy.sample
 import comfy.samplers
 import torch
 from torch import Tensor
+
 from vicoedit.vico_sampler.filters import dilate
 from vicoedit.vico_sampler.host.conditioning import Side
 from vicoedit.vico_sampler.host.families import Scales
@@ -18,7 +19,9 @@ IMAGE_TO_IMAGE_STEPS = 16  # denoise 0.8
 MASK_MARGIN = 8
 
 
-def euler(models: Models, side: Side, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None) -> Tensor:
+def euler(
+    models: Models, side: Side, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None
+) -> Tensor:
     side, sampler = side.for_model(models.model), comfy.samplers.sampler_object("euler")
     negative = side.negative or side.prompt
     return comfy.sample.sample_custom(
@@ -32,7 +35,9 @@ def native_sigmas(models: Models) -> Tensor:
 
 def resample(models: Models, case: Case, steps: int = STEPS, mask: Tensor | None = None) -> Tensor:
     latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
-    latent = euler(models, models.sides(case, NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask)
+    latent = euler(
+        models, models.sides(case, NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask
+    )
     return decode_picture(models.vae, latent).movedim(1, -1)
 
 

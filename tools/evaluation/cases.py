@@ -3,9 +3,10 @@
 import hashlib
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from miniature import cases as procedural
 from miniature import scenes
-from torch import Tensor
 
 TASKS = ("replace", "add", "add across styles")
 CASES_PER_SEED = 100_000
@@ -31,7 +32,9 @@ class Case:
     def key(self) -> str:
         """Names the saved result, so that a changed case is run again."""
         words = repr((self.source_prompt, self.prompt, self.keep, self.change, self.task, self.seed)).encode()
-        pixels = (picture.mul(15).round().byte().contiguous().numpy().tobytes() for picture in (self.source, self.reference))
+        pixels = (
+            picture.mul(15).round().byte().contiguous().numpy().tobytes() for picture in (self.source, self.reference)
+        )
         return f"{self.seed}-{hashlib.sha256(b''.join([words, *pixels])).hexdigest()[:10]}"
 
     def true_mask(self) -> Tensor:

@@ -21,15 +21,21 @@ def write_starter(folder: Path, manifest: Path | None) -> None:
     rows = []
     for index, old in enumerate(subjects):
         others = subjects[index + 1 :] + subjects[:index]
-        fitting = (new for new in others if classes[new] != classes[old] and (classes[new] in LIVE) == (classes[old] in LIVE))
+        fitting = (
+            new for new in others if classes[new] != classes[old] and (classes[new] in LIVE) == (classes[old] in LIVE)
+        )
         if new := next(fitting, None):
             captions = [f"a photo of a {classes[name]}" for name in (old, new)]
-            rows.append([photos[old][0], photos[new][0], *captions, "background", f"{classes[old]}, {classes[new]}", "replace"])
+            rows.append(
+                [photos[old][0], photos[new][0], *captions, "background", f"{classes[old]}, {classes[new]}", "replace"]
+            )
     if not rows:
         raise ValueError(f"--dreambooth: found no pair of subjects with pictures in {folder}.")
     with manifest.open("w", newline="", encoding="utf-8-sig") as file:
         csv.writer(file).writerows([COLUMNS, *rows])
-    print(f"Wrote {len(rows)} pairs to {manifest}. Describe each backdrop in its captions and in keep before you run it.")
+    print(
+        f"Wrote {len(rows)} pairs to {manifest}. Describe each backdrop in its captions and in keep before you run it."
+    )
 
 
 def _classes(folder: Path) -> dict[str, str]:

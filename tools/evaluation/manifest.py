@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from charset_normalizer import from_bytes
 from torch import Tensor
+
 from vicoedit.vico_sampler.phrases import parse_phrases, tidy
 from vicoedit.vico_sampler.pictures.framing import plan_frame
 from vicoedit.vico_sampler.pictures.inputs import read_images
@@ -63,8 +64,19 @@ def _case(row: dict[str, str], folder: Path, seed: int, megapixels: float) -> Ca
     if row["task"] not in TASKS:
         raise ValueError(f'task is "{row["task"]}". Use one of: {", ".join(TASKS)}.')
     parse_phrases(row["keep"], row["change"])
-    source, reference = (_picture(folder / PureWindowsPath(row[name]).as_posix(), name, megapixels) for name in COLUMNS[:2])
-    return Case(source, reference, tidy(row["source_prompt"]), tidy(row["prompt"]), row["keep"], row["change"], row["task"], seed)
+    source, reference = (
+        _picture(folder / PureWindowsPath(row[name]).as_posix(), name, megapixels) for name in COLUMNS[:2]
+    )
+    return Case(
+        source,
+        reference,
+        tidy(row["source_prompt"]),
+        tidy(row["prompt"]),
+        row["keep"],
+        row["change"],
+        row["task"],
+        seed,
+    )
 
 
 def _picture(path: Path, name: str, megapixels: float) -> Tensor:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import comfy.sd
 import comfy.utils
 from comfy.model_patcher import ModelPatcher
+
 from miniature import load
 from vicoedit.vico_sampler.host.conditioning import Encoder, Side
 from vicoedit.vico_sampler.host.families import FAMILIES, Family, Scales

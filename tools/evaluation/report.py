@@ -31,7 +31,9 @@ def table(results: dict[tuple[str, str], list[Scores]], metrics: list[str]) -> s
     lines = []
     for (task, row), scores in results.items():
         cells = [
-            mean_and_error([case[name] for case in scores], 1 if name.endswith("_db") else 3) if name in scores[0] else "not run"
+            mean_and_error([case[name] for case in scores], 1 if name.endswith("_db") else 3)
+            if name in scores[0]
+            else "not run"
             for name in metrics
         ]
         lines.append([task, row, str(len(scores)), *cells])

@@ -6,8 +6,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from miniature.scenes import SIZE
 from torch import Tensor
+
+from miniature.scenes import SIZE
 from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEditSampler
 from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.host.latents import decode_picture
@@ -80,7 +81,9 @@ def pasted(models: Models, case: Case) -> Tensor:
     canvas, mask = resize(case.reference.movedim(-1, 1), (CANVAS, CANVAS)), torch.zeros(1, CANVAS, CANVAS)
     PASTED_AT.of(canvas).copy_(case.truth.source)
     bounds(case.truth.old_mask).grown(0.15, (SIZE, SIZE)).of(PASTED_AT.of(mask)).fill_(1)
-    edited = one_node(models, case, image=canvas.movedim(1, -1), mask=mask, megapixels=SIZE**2 / 2**20, restore_pixels=True)
+    edited = one_node(
+        models, case, image=canvas.movedim(1, -1), mask=mask, megapixels=SIZE**2 / 2**20, restore_pixels=True
+    )
     return PASTED_AT.of(edited.movedim(-1, 1)).movedim(1, -1)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from miniature.cases import score
 from torch import Tensor
 from tqdm import tqdm
+
+from miniature.cases import score
 
 from .. import pictures
 from . import report
@@ -31,7 +32,9 @@ def evaluate(options: Namespace) -> None:
     folder = options.out / options.model
     plan = _plan(_cases(options), options.rows or (PRESETS if options.manifest else list(ROWS)), folder)
     _edit(plan, options.model)
-    title = "the miniature, not released weights" if options.model == "miniature" else f"{options.model}'s released weights"
+    title = (
+        "the miniature, not released weights" if options.model == "miniature" else f"{options.model}'s released weights"
+    )
     if options.manifest:
         from . import metrics  # an extra
 
@@ -49,7 +52,9 @@ def _cases(options: Namespace) -> list[Case]:
     tasks = options.tasks or TASKS
     if options.manifest:
         megapixels = 0 if options.model == "miniature" else 1
-        return [case for case in read_manifest(options.manifest, options.seed, megapixels) if case.task in tasks][: options.cases]
+        return [case for case in read_manifest(options.manifest, options.seed, megapixels) if case.task in tasks][
+            : options.cases
+        ]
     if options.model != "miniature":
         raise ValueError(f"--model {options.model} needs --manifest. --dreambooth writes a starter.")
     indices = range(options.cases or MINIATURE_CASES)
@@ -84,7 +89,10 @@ def _against_truth(case: Case, edited: Tensor) -> report.Scores:
 
 
 def _score(plan: Plan, scorer: Callable[[Case, Tensor], report.Scores]) -> dict[tuple[str, str], list[report.Scores]]:
-    return {key: [scorer(case, pictures.read(path)) for case, path in entries] for key, entries in tqdm(plan.items(), "scoring")}
+    return {
+        key: [scorer(case, pictures.read(path)) for case, path in entries]
+        for key, entries in tqdm(plan.items(), "scoring")
+    }
 
 
 def _write_sheets(plan: Plan, folder: Path, footer: str) -> None:

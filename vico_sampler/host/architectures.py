@@ -37,7 +37,9 @@ class Architecture:
 
     def blocks(self, transformer: nn.Module) -> tuple[int, int]:
         """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
-        double, single = (len(getattr(transformer, name or "", ())) for name in (self.double_blocks, self.single_blocks))
+        double, single = (
+            len(getattr(transformer, name or "", ())) for name in (self.double_blocks, self.single_blocks)
+        )
         return double, single
 
 

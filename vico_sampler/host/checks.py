@@ -48,7 +48,9 @@ def check_latent(model: ModelPatcher, latent: Tensor) -> None:
     if (latent.shape[1], latent.ndim - 2) != (latents.latent_channels, latents.latent_dimensions):
         raise ValueError(f"latent came from a VAE of another family. {remedy}")
     if latent.ndim == 5 and latent.shape[2] > 1:
-        raise ValueError("latent holds several frames: this VAE takes a batch for a video. Encode one picture at a time.")
+        raise ValueError(
+            "latent holds several frames: this VAE takes a batch for a video. Encode one picture at a time."
+        )
     check_finite(latent, "vae", "Start ComfyUI with --fp32-vae, and check that the picture holds no NaN.")
 
 
@@ -59,5 +61,7 @@ def check_finite(x: Tensor, name: str, remedy: str) -> None:
 
 def check_prediction(x: Tensor) -> None:
     check_finite(
-        x, "model", "Load it with weight_dtype default, try without LoRAs and --fast or Sage attention, or use bf16 weights."
+        x,
+        "model",
+        "Load it with weight_dtype default, try without LoRAs and --fast or Sage attention, or use bf16 weights.",
     )

@@ -89,14 +89,18 @@ class _Forward:
         if "attn_mask" not in args and self.inputs.get("attention_mask") is not None:
             # Qwen's block keeps the prompt's mask, and so takes only as many rows as the prompt has.
             if self.count > text.shape[1]:
-                raise ValueError("keep and change hold more phrases than the padded prompt has tokens. Name fewer things.")
+                raise ValueError(
+                    "keep and change hold more phrases than the padded prompt has tokens. Name fewer things."
+                )
             rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))
         state = {"txt": rows, "vec": architecture.modulate(transformer, args["vec"], self.inputs.get("y"))}
         if "pe" in args:
             state["pe"] = args["pe"][:, :, :1].repeat_interleave(rows.shape[1] + 1, 2)
         return state
 
-    def _record(self, tokens: tuple[int, int], attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any) -> Tensor:
+    def _record(
+        self, tokens: tuple[int, int], attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any
+    ) -> Tensor:
         output = attention(q, k, v, *args, **kw)
         # Here and below, the second attention of an SD3.5 Medium block, over the image alone, is passed by.
         axis = _token_axis(kw)
@@ -104,7 +108,15 @@ class _Forward:
         return output
 
     def _attend(
-        self, scored: bool, attention: Attention, q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Any = None, **kw: Any
+        self,
+        scored: bool,
+        attention: Attention,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        heads: int,
+        mask: Any = None,
+        **kw: Any,
     ) -> Tensor:
         if not self.picture:
             return attention(q, k, v, heads, mask, **kw)

@@ -81,7 +81,9 @@ class Encoder:
             return side
         if self.scales.image is None:
             return replace(side, negative=self._text(""))
-        return replace(side, negative=self._text(""), reference_negative=with_references(""), image_scale=self.scales.image)
+        return replace(
+            side, negative=self._text(""), reference_negative=with_references(""), image_scale=self.scales.image
+        )
 
     def _text_side(self, name: str, prompt: str, scale: float) -> Side:
         if self.true_cfg and (scale == 1 or not prompt):  # guiding the empty prompt away from itself does nothing

@@ -59,7 +59,11 @@ class Decoder:
         def note(x: Tensor) -> None:
             saved[x.untyped_storage().data_ptr()] = x.detach()
 
-        with torch.inference_mode(False), torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(note, lambda x: x),
+        ):
             self(torch.zeros(1, self.channels, MEASURED_CELLS, MEASURED_CELLS, requires_grad=True))
         total = sum(x.untyped_storage().nbytes() for address, x in saved.items() if address not in weights)
         return total / MEASURED_CELLS**2
@@ -78,7 +82,9 @@ class Decoder:
         state["_parameters"] = {name: clone(x) for name, x in module._parameters.items()}
         state["_buffers"] = {name: clone(x) for name, x in module._buffers.items()}
         children = {name: child for name, child in module._modules.items() if not name.endswith("encoder")}
-        state["_modules"] = {name: None if child is None else self._private_copy(child) for name, child in children.items()}
+        state["_modules"] = {
+            name: None if child is None else self._private_copy(child) for name, child in children.items()
+        }
         return twin
 
 

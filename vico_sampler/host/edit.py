@@ -67,7 +67,9 @@ class Scene(NamedTuple):
 
 
 class Editor:
-    def __init__(self, model: ModelPatcher, clip: CLIP, vae: VAE, job: Job, settings: Settings, guidance_vae: VAE | None) -> None:
+    def __init__(
+        self, model: ModelPatcher, clip: CLIP, vae: VAE, job: Job, settings: Settings, guidance_vae: VAE | None
+    ) -> None:
         self.model, self.clip, self.vae, self.job, self.settings = model, clip, vae, job, settings
         self.guidance_vae = guidance_vae or vae
         self.phrases = parse_phrases(settings.keep, settings.change)
@@ -108,7 +110,9 @@ class Editor:
         sigmas = self._sigmas()
         progress = Progress(self.model, job.edits * (len(sigmas) - 1))
         shared = SharedSource() if job.scenes < job.edits else None
-        latents = [self._sample(scenes[i % job.scenes], targets[key], sigmas, progress, shared) for i, key in enumerate(keys)]
+        latents = [
+            self._sample(scenes[i % job.scenes], targets[key], sigmas, progress, shared) for i, key in enumerate(keys)
+        ]
 
         images, masks = job.blank_results()
         unedited = [decode_picture(self.vae, scene.latent) for scene in scenes]
@@ -117,7 +121,9 @@ class Editor:
             scene = scenes[index % job.scenes]
             rendered = Rendered(scene.picture, unedited[index % job.scenes], decode_picture(self.vae, latent))
             allowed = self._allowed(index, scene.found)
-            if stitch(item(images, index), item(masks, index), scene.frame, rendered, allowed, self.settings.restore_pixels):
+            if stitch(
+                item(images, index), item(masks, index), scene.frame, rendered, allowed, self.settings.restore_pixels
+            ):
                 unchanged.append(index)
         return Outcome(images.movedim(1, -1), masks[:, 0], self.family_name, unchanged)
 
@@ -136,15 +142,21 @@ class Editor:
         mask = self._allowed(index, found)
         frame = self._frame(mask)
         picture = frame.picture(item(self.job.images, index))
-        scene = Scene(frame, picture, None if mask is None else frame.mask(mask), encode_picture(self.vae, picture), found)
-        return self._scene(index, self._find_subject(scene)) if mask is None and self.settings.crop == "change" else scene
+        scene = Scene(
+            frame, picture, None if mask is None else frame.mask(mask), encode_picture(self.vae, picture), found
+        )
+        return (
+            self._scene(index, self._find_subject(scene)) if mask is None and self.settings.crop == "change" else scene
+        )
 
     def _find_subject(self, scene: Scene) -> Box:
         assert self.concepts is not None
         shares = locate_concepts(self.model, scene.latent, self.source.for_model(self.model).prompt, self.concepts)
         found = changed_mask(shares, self.concepts.phrases, 0.5, self.job.size)
         if not found.any():
-            raise ValueError("crop is set to change, but nothing that change names was found in image. Draw a mask instead.")
+            raise ValueError(
+                "crop is set to change, but nothing that change names was found in image. Draw a mask instead."
+            )
         return bounds(found).grown(CONCEPT_ROOM, self.job.size)
 
     def _target(self, index: int, area: int) -> Side:
@@ -155,13 +167,17 @@ class Editor:
         steps = self.settings.steps or (None if self.family.few_step else self.preset.steps) or self.family.steps
         return spaced_from(self.family.start, steps, self.model.get_model_object("model_sampling").sigmas.cpu())
 
-    def _sample(self, scene: Scene, target: Side, sigmas: Tensor, progress: Progress, shared: SharedSource | None) -> Tensor:
+    def _sample(
+        self, scene: Scene, target: Side, sigmas: Tensor, progress: Progress, shared: SharedSource | None
+    ) -> Tensor:
         preset, family, seed = self.preset, self.family, self.settings.seed
         guidance = GuidanceSettings(
             self.guidance_vae, family.alpha, family.tau, scene.picture if preset.literal else None, self.concepts,
             scene.mask, centred=self.settings.task == "add", literal=preset.literal, every=preset.guidance_every,
         )  # fmt: skip
-        loop = LoopSettings(preset.draws or family.draws, preset.draws_until, 0, preset.reference_refresh, preset.cfg_until)
+        loop = LoopSettings(
+            preset.draws or family.draws, preset.draws_until, 0, preset.reference_refresh, preset.cfg_until
+        )
         guider = EditGuider(self.model, self.source, target, loop, guidance)
         # Every edit of a batch draws the same noise: it can be repeated alone, and one scene's source passes are shared.
         noise = comfy.sample.prepare_noise(scene.latent, seed)

@@ -34,7 +34,9 @@ class GuidanceSettings:
             raise ValueError("guidance: its image has another size than latent. Give it the picture that was encoded.")
         for name, x in (("image", self.image), ("mask", self.mask)):
             if x is not None and len(x) not in (1, len(latent)):
-                raise ValueError(f"guidance: its {name} holds {len(x)} items and latent {len(latent)}. Give one, or as many.")
+                raise ValueError(
+                    f"guidance: its {name} holds {len(x)} items and latent {len(latent)}. Give one, or as many."
+                )
 
     def build(self, decode: Decoder, z1: Tensor, steps: int, seed: int) -> DPSGuidance:
         if self.image is None:

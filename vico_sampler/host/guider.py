@@ -42,18 +42,29 @@ class LoopSettings:
 
 class EditGuider(comfy.samplers.CFGGuider):
     def __init__(
-        self, model: ModelPatcher, source: Side, target: Side, loop: LoopSettings, guidance: GuidanceSettings | None = None
+        self,
+        model: ModelPatcher,
+        source: Side,
+        target: Side,
+        loop: LoopSettings,
+        guidance: GuidanceSettings | None = None,
     ) -> None:
         super().__init__(prepare_model(model))
         self.source, self.target = source.for_model(model), target.for_model(model)
         self.loop, self.guidance = loop, guidance
-        self.inner_set_conds(self.source.named() | self.target.named() | reference_probes(model, (self.source, self.target)))
+        self.inner_set_conds(
+            self.source.named() | self.target.named() | reference_probes(model, (self.source, self.target))
+        )
         if guidance:
             check_vae(model, guidance.vae, "guidance: its vae")
 
-    def sample(self, noise: Tensor, latent_image: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def sample(
+        self, noise: Tensor, latent_image: Tensor, sampler: Any, sigmas: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
         if not isinstance(sampler, EditSampler):
-            raise ValueError("sampler must be the SAMPLER output of VicoEdit Guider: a stock sampler cannot run the edit.")
+            raise ValueError(
+                "sampler must be the SAMPLER output of VicoEdit Guider: a stock sampler cannot run the edit."
+            )
         check_latent(self.model_patcher, latent_image)
         counts = {len(latent_image), *map(len, reference_latents(self.original_conds))}
         if counts - {1, batch := max(counts)}:
@@ -81,7 +92,9 @@ class EditGuider(comfy.samplers.CFGGuider):
             spare = comfy.model_management.get_total_memory(model.load_device) - model.model_size() - cached
             needed = max(needed, self.decoder.fit(size, spare - comfy.model_management.minimum_inference_memory()))
 
-        def reserve(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, *args: Any, **kwargs: Any) -> Any:
+        def reserve(
+            executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, *args: Any, **kwargs: Any
+        ) -> Any:
             """The host sets memory aside by batch size, so ask for the batch that would need as much."""
             batch = math.ceil((needed + cached) / model.model.memory_required([1, *shape[1:]]))
             return executor(model, [batch, *shape[1:]], *args, **kwargs)
@@ -89,7 +102,13 @@ class EditGuider(comfy.samplers.CFGGuider):
         self.model_options = with_wrapper(self.model_options, WrappersMP.PREPARE_SAMPLING, reserve)
 
     def steps(
-        self, z1: Tensor, noise: Iterator[Tensor], allowed: Tensor, options: Options, seed: int, shared: SharedSource | None
+        self,
+        z1: Tensor,
+        noise: Iterator[Tensor],
+        allowed: Tensor,
+        options: Options,
+        seed: int,
+        shared: SharedSource | None,
     ) -> Iterator[Step]:
         """The loop, once the host has loaded the model and prepared the conditionings."""
         source, target = (self._velocity(side, options) for side in (self.source, self.target))
@@ -139,7 +158,9 @@ class EditSampler(comfy.samplers.Sampler):
         draws = chain([noise.flatten(1, -3)] if noise.any() else [], noise_draws(seed, z1.shape))
         draws_on_device = (comfy.model_management.cast_to_device(draw, z1.device, z1.dtype) for draw in draws)
         allowed = (torch.ones_like(latent) if denoise_mask is None else denoise_mask).flatten(1, -3)[:, :1]
-        for i, step in enumerate(guider.steps(z1, draws_on_device, allowed, extra_args["model_options"], seed, self.shared)):
+        for i, step in enumerate(
+            guider.steps(z1, draws_on_device, allowed, extra_args["model_options"], seed, self.shared)
+        ):
             comfy.model_management.throw_exception_if_processing_interrupted()
             if i in (0, last):  # looking waits for the GPU, and a NaN never leaves z
                 check_prediction(step.z)

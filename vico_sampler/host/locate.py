@@ -37,9 +37,13 @@ def locate_concepts(
     maps: list[Tensor] = []
 
     class OnePass(comfy.samplers.Sampler):
-        def sample(self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, noise: Tensor, z1: Tensor, *args: Any) -> Tensor:
+        def sample(
+            self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, noise: Tensor, z1: Tensor, *args: Any
+        ) -> Tensor:
             check_time_ranges(guider.conds, [noise_level])
-            velocity = SideVelocity(guider.inner_model, extra["model_options"], guider.conds["conditioning"], stream=stream, shares=maps)
+            velocity = SideVelocity(
+                guider.inner_model, extra["model_options"], guider.conds["conditioning"], stream=stream, shares=maps
+            )
             check_prediction(velocity(z1.lerp(noise, noise_level).flatten(1, -3), noise_level))
             return z1
 

@@ -39,4 +39,6 @@ def _refuse_stateful_patches(model: ModelPatcher) -> None:
                 "Remove that node; the fast preset has caching of its own."
             )
     if model.model_options.get("torch_compile_kwargs", {}).get("backend") == "cudagraphs":
-        raise ValueError("model is compiled with cudagraphs, which reuses its outputs' memory. Choose the inductor backend.")
+        raise ValueError(
+            "model is compiled with cudagraphs, which reuses its outputs' memory. Choose the inductor backend."
+        )

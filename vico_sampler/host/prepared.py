@@ -15,7 +15,9 @@ WITHOUT_REFERENCE = " without its reference"
 
 
 def reference_latents(conds: dict[str, Conds]) -> list[Tensor]:
-    return [latent for entries in conds.values() for entry in entries for latent in entry.get("reference_latents") or []]
+    return [
+        latent for entries in conds.values() for entry in entries for latent in entry.get("reference_latents") or []
+    ]
 
 
 def check_time_ranges(conds: dict[str, Conds], times: list[float]) -> None:

@@ -59,7 +59,9 @@ class SideVelocity:
     def _options(self, stream: ConceptStream | None) -> Options:
         first = True
 
-        def run_singly(executor: WrapperExecutor, model: Any, conds: list[Any], x: Tensor, sigma: Tensor, options: Options) -> list[Tensor]:
+        def run_singly(
+            executor: WrapperExecutor, model: Any, conds: list[Any], x: Tensor, sigma: Tensor, options: Options
+        ) -> list[Tensor]:
             """Batching the passes gains nothing at this size, costs memory, and is refused by some engines."""
             nonlocal first
             # Later calls come from CFG patches that perturb the model, and must not feed the maps or the cache.

@@ -21,7 +21,9 @@ def read_images(images: Tensor, name: str) -> Tensor:
         raise ValueError(f"{name} must be a batch of grey, RGB or RGBA pictures, not of shape {list(images.shape)}.")
     height, width = images.shape[1:3]
     if min(height, width) < MIN_SIDE:
-        raise ValueError(f"{name} is {width}×{height}, too small to edit. Scale it to at least {MIN_SIDE} pixels a side.")
+        raise ValueError(
+            f"{name} is {width}×{height}, too small to edit. Scale it to at least {MIN_SIDE} pixels a side."
+        )
     return _checked(images, height * width, name).movedim(-1, 1)
 
 
@@ -56,7 +58,9 @@ def count_edits(inputs: dict[str, Tensor | None]) -> int:
 
 def check_total(images: Tensor, edits: int) -> None:
     if edits * math.prod(images.shape[-2:]) > MAX_TOTAL_MEGAPIXELS * MEGAPIXEL:
-        raise ValueError(f"image: {edits} results of this size exceed {MAX_TOTAL_MEGAPIXELS} megapixels. Split the batch.")
+        raise ValueError(
+            f"image: {edits} results of this size exceed {MAX_TOTAL_MEGAPIXELS} megapixels. Split the batch."
+        )
 
 
 def item(batch: Tensor, index: int) -> Tensor:

@@ -25,7 +25,9 @@ class Job:
         scene = {"image": self.images, "mask": self.masks}
         self.edits = count_edits({**scene, **self.references, "reference_mask": self.reference_masks})
         self.scenes = count_edits(scene)
-        self.subjects = max((len(x) for x in (*self.references.values(), self.reference_masks) if x is not None), default=1)
+        self.subjects = max(
+            (len(x) for x in (*self.references.values(), self.reference_masks) if x is not None), default=1
+        )
         self.size = self.images.shape[-2:]
         check_total(self.images, self.edits)
         for index in range(self.subjects):

@@ -22,7 +22,9 @@ class Rendered(NamedTuple):
     edited: Tensor
 
 
-def stitch(picture: Tensor, changed: Tensor, frame: Frame, rendered: Rendered, allowed: Tensor | None, restore: bool) -> bool:
+def stitch(
+    picture: Tensor, changed: Tensor, frame: Frame, rendered: Rendered, allowed: Tensor | None, restore: bool
+) -> bool:
     """Write the edit into `picture` and its mask into `changed`. True if next to nothing changed.
 
     With `restore`, pixels outside `changed` are untouched; those outside `allowed` always are.
