@@ -31,20 +31,30 @@ class VicoConceptMask(io.ComfyNode):
                 Concepts.Input("concepts", tooltip="From VicoEdit Concept Encode."),
                 threshold_input(),
                 io.Float.Input(
-                    "noise_level", default=NOISE_LEVEL, min=0.01, max=0.99, step=0.01, advanced=True,
+                    "noise_level",
+                    default=NOISE_LEVEL,
+                    min=0.01,
+                    max=0.99,
+                    step=0.01,
+                    advanced=True,
                     tooltip="How much noise the model sees the picture through. Lower gives finer, less semantic maps.",
                 ),
                 io.String.Input(
-                    "blocks", default="", advanced=True,
-                    tooltip="The double blocks to average, counted from 0, such as 15-18. Empty takes those that the edit uses.",
+                    "blocks",
+                    default="",
+                    advanced=True,
+                    tooltip="The double blocks to average, counted from 0, such as 15-18. "
+                    "Empty takes those that the edit uses.",
                 ),
             ],
             outputs=[
                 io.Mask.Output(tooltip="White where the changed concepts are."),
-                io.Mask.Output(display_name="concept_masks", tooltip="Each concept's share: the kept ones, then the changed ones."),
+                io.Mask.Output(
+                    display_name="concept_masks", tooltip="Each concept's share: the kept ones, then the changed ones."
+                ),
                 io.Image.Output(display_name="heat_map", tooltip="The same, as one labelled picture."),
             ],
-        )  # fmt: skip
+        )
 
     @classmethod
     def execute(

@@ -20,27 +20,44 @@ class VicoDPSGuidance(io.ComfyNode):
             inputs=[
                 io.Vae.Input("vae", tooltip="The model's own VAE, or a tiny one of its family."),
                 io.Float.Input(
-                    "strength", default=0.5, min=0.0, max=10.0, step=0.05,
+                    "strength",
+                    default=0.5,
+                    min=0.0,
+                    max=10.0,
+                    step=0.05,
                     tooltip="Alpha: how firmly the backdrop is held. The paper uses 0.5 on FLUX and 1 on Qwen.",
                 ),
                 threshold_input(),
                 io.Float.Input(
-                    "sigma", default=0.0, min=0.0, max=1.0, step=0.01, advanced=True,
+                    "sigma",
+                    default=0.0,
+                    min=0.0,
+                    max=1.0,
+                    step=0.01,
+                    advanced=True,
                     tooltip="Measurement noise added to the kept pixels. The paper uses 0.",
                 ),
                 io.Combo.Input(
-                    "method", options=["balanced", "paper"], default="balanced", advanced=True,
-                    tooltip="balanced also finds the old subject and limits its step. paper uses the target's mask and a fixed step.",
+                    "method",
+                    options=["balanced", "paper"],
+                    default="balanced",
+                    advanced=True,
+                    tooltip="balanced also finds the old subject and limits its step. "
+                    "paper uses the target's mask and a fixed step.",
                 ),
                 io.Image.Input(
-                    "image", optional=True,
-                    tooltip="The picture that was encoded, to hold the pixels to, as in the paper. Without it, the decoded latent serves.",
+                    "image",
+                    optional=True,
+                    tooltip="The picture that was encoded, to hold the pixels to, as in the paper. "
+                    "Without it, the decoded latent serves.",
                 ),
-                Concepts.Input("concepts", optional=True, tooltip="From VicoEdit Concept Encode. Without them, the word-free mask."),
+                Concepts.Input(
+                    "concepts", optional=True, tooltip="From VicoEdit Concept Encode. Without them, the word-free mask."
+                ),
                 mask_input(),
             ],
             outputs=[Guidance.Output(display_name="guidance", tooltip="For VicoEdit Sampler or VicoEdit Guider.")],
-        )  # fmt: skip
+        )
 
     @classmethod
     def execute(

@@ -22,59 +22,100 @@ class VicoEdit(io.ComfyNode):
             node_id="VicoEdit",
             display_name="VicoEdit",
             category=CATEGORY,
-            description="Puts the subject of a reference picture into a photograph, and leaves the rest of it as it was.",
+            description="Puts the subject of a reference picture into a photograph, and leaves "
+            "the rest of it as it was.",
             inputs=[
                 model_input(),
                 clip_input(),
                 io.Vae.Input("vae", tooltip="The model's own VAE."),
                 io.Image.Input("image", tooltip="The photograph to edit, of any size."),
                 io.String.Input(
-                    "prompt", multiline=True,
-                    tooltip="A caption of the whole finished picture, not an instruction: a teapot on a table by a wall.",
+                    "prompt",
+                    multiline=True,
+                    tooltip="A caption of the whole finished picture, not an instruction: a "
+                    "teapot on a table by a wall.",
                 ),
                 io.String.Input(
-                    "source_prompt", default="", multiline=True,
+                    "source_prompt",
+                    default="",
+                    multiline=True,
                     tooltip="A caption of the photograph as it is: a mug on a table by a wall. May be empty.",
                 ),
                 *phrase_inputs(),
                 io.Combo.Input(
-                    "preset", options=list(PRESETS), default="balanced",
-                    tooltip="balanced suits most edits. fast takes fewer steps and approximates. paper reproduces the paper.",
+                    "preset",
+                    options=list(PRESETS),
+                    default="balanced",
+                    tooltip="balanced suits most edits. fast takes fewer steps and approximates. "
+                    "paper reproduces the paper.",
                 ),
                 seed_input(),
                 io.Float.Input(
-                    "strength", default=1.0, min=0.1, max=4.0, step=0.05,
+                    "strength",
+                    default=1.0,
+                    min=0.1,
+                    max=4.0,
+                    step=0.05,
                     tooltip="Scales the target guidance. Raise it if the subject does not change enough.",
                 ),
                 io.Float.Input(
-                    "megapixels", default=1.0, min=0.0, max=MAX_WORKING_MEGAPIXELS, step=0.05, round=0.001, advanced=True,
-                    tooltip="The size that the model works at; 0 is the picture's own. The result always has the source's size.",
+                    "megapixels",
+                    default=1.0,
+                    min=0.0,
+                    max=MAX_WORKING_MEGAPIXELS,
+                    step=0.05,
+                    round=0.001,
+                    advanced=True,
+                    tooltip="The size that the model works at; 0 is the picture's own. "
+                    "The result always has the source's size.",
                 ),
                 io.Boolean.Input(
-                    "restore_pixels", default=True, advanced=True,
+                    "restore_pixels",
+                    default=True,
+                    advanced=True,
                     tooltip="Give back the source's own pixels, bit for bit, outside the returned mask.",
                 ),
                 io.Combo.Input(
-                    "family", options=["auto", *FAMILIES], default="auto", advanced=True,
-                    tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, klein base or Lightning from their kin.",
+                    "family",
+                    options=["auto", *FAMILIES],
+                    default="auto",
+                    advanced=True,
+                    tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, "
+                    "klein base or Lightning from their kin.",
                 ),
                 io.Combo.Input(
-                    "task", options=["replace", "add"], default="replace", advanced=True,
+                    "task",
+                    options=["replace", "add"],
+                    default="replace",
+                    advanced=True,
                     tooltip="add guides a little harder, and keeps a new subject clear of the mask's edge.",
                 ),
                 io.Int.Input(
-                    "steps", default=0, min=0, max=200, advanced=True,
+                    "steps",
+                    default=0,
+                    min=0,
+                    max=200,
+                    advanced=True,
                     tooltip="0 takes the preset's steps, or a few-step family's own.",
                 ),
                 io.Combo.Input(
-                    "crop", options=["mask", "change", "off"], default="mask", advanced=True,
-                    tooltip="Work close up: round a small mask or, with change, also round the old subject when no mask is drawn.",
+                    "crop",
+                    options=["mask", "change", "off"],
+                    default="mask",
+                    advanced=True,
+                    tooltip="Work close up: round a small mask or, with change, also round the "
+                    "old subject when no mask is drawn.",
                 ),
                 io.Boolean.Input(
-                    "invert_reference_mask", default=False, advanced=True,
-                    tooltip="Turn on when reference_mask comes from Load Image with a cut-out PNG, where white is transparent.",
+                    "invert_reference_mask",
+                    default=False,
+                    advanced=True,
+                    tooltip="Turn on when reference_mask comes from Load Image with a cut-out "
+                    "PNG, where white is transparent.",
                 ),
-                io.Image.Input("reference", optional=True, tooltip="A picture of the subject. Without one, the prompt alone edits."),
+                io.Image.Input(
+                    "reference", optional=True, tooltip="A picture of the subject. Without one, the prompt alone edits."
+                ),
                 io.Mask.Input("reference_mask", optional=True, tooltip="White marks the subject in reference."),
                 mask_input(),
                 *(
@@ -82,7 +123,8 @@ class VicoEdit(io.ComfyNode):
                     for name in REFERENCES[1:]
                 ),
                 io.Vae.Input(
-                    "guidance_vae", optional=True,
+                    "guidance_vae",
+                    optional=True,
                     tooltip="A tiny VAE of the same family, such as taef1, to guide through. It saves time and memory.",
                 ),
             ],
@@ -90,7 +132,7 @@ class VicoEdit(io.ComfyNode):
                 io.Image.Output(tooltip="The edited photograph, at the source's size."),
                 io.Mask.Output(tooltip="What changed."),
             ],
-        )  # fmt: skip
+        )
 
     @classmethod
     def execute(

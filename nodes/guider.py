@@ -14,7 +14,8 @@ class VicoEditGuider(io.ComfyNode):
             node_id="VicoEditGuider",
             display_name="VicoEdit Guider",
             category=CATEGORY,
-            description="VicoEdit or FlowEdit for SamplerCustomAdvanced, with any scheduler and noise. Connect both outputs.",
+            description="VicoEdit or FlowEdit for SamplerCustomAdvanced, with any scheduler and noise. "
+            "Connect both outputs.",
             inputs=[*socket_inputs(), *widget_inputs()],
             outputs=[
                 io.Guider.Output(tooltip="Works only with this node's sampler."),

@@ -19,18 +19,24 @@ class VicoEditSampler(io.ComfyNode):
             node_id="VicoEditSampler",
             display_name="VicoEdit Sampler",
             category=CATEGORY,
-            description="Edits a latent from one caption to another: VicoEdit with a reference and guidance, FlowEdit without.",
+            description="Edits a latent from one caption to another: VicoEdit with a reference "
+            "and guidance, FlowEdit without.",
             inputs=[
                 *socket_inputs(),
                 latent_input(),
                 seed_input(),
                 io.Int.Input("steps", default=33, min=1, max=1000, tooltip="N: the length of the whole schedule."),
                 io.Combo.Input(
-                    "scheduler", options=comfy.samplers.SCHEDULER_NAMES, default="simple",
+                    "scheduler",
+                    options=comfy.samplers.SCHEDULER_NAMES,
+                    default="simple",
                     tooltip="How the noise levels are spaced. simple gives the papers' schedule.",
                 ),
                 io.Int.Input(
-                    "start", default=31, min=1, max=1000,
+                    "start",
+                    default=31,
+                    min=1,
+                    max=1000,
                     tooltip="n_max: how many of the last steps run. A reference needs about 94% of steps.",
                 ),
                 *widget_inputs(),
@@ -38,9 +44,11 @@ class VicoEditSampler(io.ComfyNode):
             outputs=[
                 io.Latent.Output(tooltip="The edited latent."),
                 io.Mask.Output(tooltip="Where the last step took the edit to be."),
-                io.Latent.Output(display_name="path", tooltip="The source, then the edit after each step, as a batch of frames."),
+                io.Latent.Output(
+                    display_name="path", tooltip="The source, then the edit after each step, as a batch of frames."
+                ),
             ],
-        )  # fmt: skip
+        )
 
     @classmethod
     def execute(

@@ -5,7 +5,8 @@ from comfy_api.latest import io
 
 from ..vico_sampler.host.conditioning import Conditioning, Side
 from ..vico_sampler.host.guidance import GuidanceSettings
-from ..vico_sampler.host.guider import EditGuider, LoopSettings
+from ..vico_sampler.host.guider import EditGuider
+from ..vico_sampler.host.loop import Recipe
 from ..vico_sampler.schedule import HIGH_NOISE
 from .common import Guidance, model_input
 
@@ -36,16 +37,41 @@ def widget_inputs() -> list[io.Input]:
         return io.Float.Input(name, default=default, min=0.0, max=100.0, step=0.1, tooltip=tooltip, advanced=advanced)
 
     return [
-        io.Int.Input("draws", default=2, min=1, max=32, tooltip="Noise draws averaged in each step: VicoEdit's K, FlowEdit's n_avg."),
-        io.Int.Input("n_min", default=0, min=0, max=1000, tooltip="How many of the last steps sample the target alone. Style edits need it."),
-        scale("source_scale", 1.5, "The source's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG."),
-        scale("target_scale", 5.5, "The target's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG."),
+        io.Int.Input(
+            "draws",
+            default=2,
+            min=1,
+            max=32,
+            tooltip="Noise draws averaged in each step: VicoEdit's K, FlowEdit's n_avg.",
+        ),
+        io.Int.Input(
+            "n_min",
+            default=0,
+            min=0,
+            max=1000,
+            tooltip="How many of the last steps sample the target alone. Style edits need it.",
+        ),
+        scale(
+            "source_scale",
+            1.5,
+            "The source's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG.",
+        ),
+        scale(
+            "target_scale",
+            5.5,
+            "The target's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG.",
+        ),
         scale("image_scale", 2.5, "The reference's own guidance, when reference_negative is connected.", advanced=True),
         io.Float.Input(
-            "draws_until", default=HIGH_NOISE, min=0.0, max=1.0, step=0.01, advanced=True,
+            "draws_until",
+            default=HIGH_NOISE,
+            min=0.0,
+            max=1.0,
+            step=0.01,
+            advanced=True,
             tooltip="Below this noise level, take one draw. 0 takes all of them at every step, as the papers do.",
         ),
-    ]  # fmt: skip
+    ]
 
 
 def build_guider(
@@ -63,10 +89,12 @@ def build_guider(
     reference_negative: Conditioning | None = None,
     guidance: GuidanceSettings | None = None,
 ) -> EditGuider:
-    return EditGuider(
-        model,
+    recipe = Recipe(
         Side("source", source, source_scale, source_negative),
         Side("target", target, target_scale, target_negative, reference_negative, image_scale),
-        LoopSettings(draws, draws_until, n_min),
         guidance,
+        draws,
+        draws_until,
+        n_min,
     )
+    return EditGuider(model, recipe)

@@ -42,7 +42,8 @@ SMALL_SD3 = {
 }  # fmt: skip
 SMALL_LUMINA = {
     "image_model": "lumina2", "patch_size": 2, "in_channels": 16, "dim": 96, "cap_feat_dim": load.T5["d_model"],
-    "n_layers": 1, "n_heads": 1, "n_kv_heads": 1, "qk_norm": True, "axes_dims": [32, 32, 32], "axes_lens": [300, 512, 512],
+    "n_layers": 1, "n_heads": 1, "n_kv_heads": 1, "qk_norm": True, "axes_dims": [32, 32, 32],
+    "axes_lens": [300, 512, 512],
 }  # fmt: skip
 
 

@@ -9,7 +9,9 @@ from helpers import concepts, edit, encode, guidance, picture, sampled, watched
 NAN = picture().index_fill(1, torch.tensor([3]), torch.nan)
 
 EDIT_FAULTS = {
-    r"model \(Flux\) is not a rectified flow.*Load": lambda: {"model": ModelSamplingDiscrete().patch(small.miniature().model, "eps", False)[0]},
+    r"model \(Flux\) is not a rectified flow.*Load": lambda: {
+        "model": ModelSamplingDiscrete().patch(small.miniature().model, "eps", False)[0]
+    },
     "^vae belongs to another family.*Load": lambda: {"vae": small.qwen().vae},
     "^guidance_vae belongs to another family": lambda: {"guidance_vae": small.flux2(klein=True).vae},
     "^clip is not a text encoder for FLUX.1. Load": lambda: {"clip": small.qwen_clip()},
@@ -28,11 +30,18 @@ EDIT_FAULTS = {
     "^megapixels gives .* too large": lambda: {"image": torch.zeros(1, 1, 1, 3).expand(1, 4000, 6000, 3)},
     "^image is larger than 256 megapixels": lambda: {"image": torch.zeros(1, 1, 1, 3).expand(1, 20000, 20000, 3)},
     "^image holds 513 items": lambda: {"image": picture().expand(513, -1, -1, -1)},
-    "^image: 500 results of this size": lambda: {"image": torch.zeros(1, 1, 1, 1).expand(1, 2500, 2500, 1), "reference": picture().expand(500, -1, -1, -1)},
+    "^image: 500 results of this size": lambda: {
+        "image": torch.zeros(1, 1, 1, 1).expand(1, 2500, 2500, 1),
+        "reference": picture().expand(500, -1, -1, -1),
+    },
     "^reference_mask is connected, but reference is not": lambda: {"reference_mask": torch.ones(1, 32, 32)},
-    "^reference has no subject left": lambda: {"reference": picture(), "reference_mask": torch.ones(1, 32, 32), "invert_reference_mask": True},
+    "^reference has no subject left": lambda: {
+        "reference": picture(),
+        "reference_mask": torch.ones(1, 32, 32),
+        "invert_reference_mask": True,
+    },
     "^crop is set to change, but change is empty": lambda: {"crop": "change", "keep": "grass", "change": " , "},
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("message", EDIT_FAULTS)
@@ -47,7 +56,7 @@ def test_vicoedit_refuses_before_any_model_runs(message, monkeypatch):
 
 
 def test_a_text_encoder_of_another_width_is_named():
-    with pytest.raises(ValueError, match="^clip came from another model's text encoder"):
+    with pytest.raises(ValueError, match=r"^clip came from another model's text encoder"):
         edit(small.miniature(), model=small.random_model("Flux", small.SMALL_FLUX | {"context_in_dim": 48}))
 
 
@@ -56,14 +65,19 @@ SAMPLER_FAULTS = {
     "^latent is empty": lambda m: {"latent": {"samples": torch.zeros(1, 4, 4, 4)}},
     "^latent came from a VAE of another family": lambda m: {"latent": {"samples": torch.ones(1, 4, 4, 4)}},
     "^target came from another model's text encoder": lambda m: {"target": encode(small.qwen(), "a star")},
-    "^concepts came from another model's text encoder": lambda m: {"guidance": guidance(m, concepts=concepts(small.qwen()))},
+    "^concepts came from another model's text encoder": lambda m: {
+        "guidance": guidance(m, concepts=concepts(small.qwen()))
+    },
     "^guidance: its vae belongs to another family": lambda m: {"guidance": guidance(small.qwen())},
     "^guidance: its mask holds 2": lambda m: {"guidance": guidance(m, mask=torch.ones(2, 32, 32))},
     "^target_negative would be ignored": lambda m: {"target_negative": encode(m, "")},
     "^start is 9, but there are only 4": lambda m: {"start": 9},
     "^n_min is 4, but only 3": lambda m: {"n_min": 4},
-    "^latent and the reference latents": lambda m: {"latent": {"samples": torch.ones(3, 16, 4, 4)}, "target": encode(m, "a", picture(batch=2))},
-}  # fmt: skip
+    "^latent and the reference latents": lambda m: {
+        "latent": {"samples": torch.ones(3, 16, 4, 4)},
+        "target": encode(m, "a", picture(batch=2)),
+    },
+}
 
 
 @pytest.mark.parametrize("message", SAMPLER_FAULTS)
@@ -74,13 +88,13 @@ def test_the_sampler_refuses(message):
 
 
 def test_true_cfg_needs_its_negative():
-    with pytest.raises(ValueError, match="^source_negative is needed"):
+    with pytest.raises(ValueError, match=r"^source_negative is needed"):
         sampled(small.qwen())
 
 
 def test_a_batch_that_qwens_vae_took_for_a_video_is_refused():
     models = small.qwen()
-    with pytest.raises(ValueError, match="^latent holds several frames"):
+    with pytest.raises(ValueError, match=r"^latent holds several frames"):
         sampled(models, latent={"samples": models.vae.encode(picture(batch=5))}, source_scale=1, target_scale=1)
 
 
@@ -88,5 +102,5 @@ def test_a_batch_that_qwens_vae_took_for_a_video_is_refused():
 @pytest.mark.parametrize("words", ["", "ball"])
 def test_nan_from_the_model_is_named(at, words):
     model, _ = watched(small.miniature().model, lambda output, count: output * torch.nan if count == at else output)
-    with pytest.raises(ValueError, match="^model produced NaN.*Load it with"):
+    with pytest.raises(ValueError, match=r"^model produced NaN.*Load it with"):
         edit(small.miniature(), model=model, steps=4, change=words, preset="fast")

@@ -44,7 +44,8 @@ SWAP_IN_THE_MINIATURE = """(values) => {
   const graph = app.graph, miniature = graph.add(LiteGraph.createNode("VicoMiniatureLoader"));
   miniature.pos = [0, 300];
   for (const node of [...graph.nodes]) {
-    for (const widget of node.widgets ?? []) widget.value = values[node.title]?.[widget.name] ?? values[""][widget.name] ?? widget.value;
+    const wanted = {...values[""], ...values[node.title]};
+    for (const widget of node.widgets ?? []) if (widget.name in wanted) widget.value = wanted[widget.name];
     if (!node.properties.models) continue;
     const slot = miniature.findOutputSlotByType(node.outputs[0].type);
     for (const link of (node.outputs[0].links ?? []).map((id) => graph.links[id])) {
@@ -55,7 +56,8 @@ SWAP_IN_THE_MINIATURE = """(values) => {
 }"""
 DROP_FILE = """async (encoded) => {
   const dataTransfer = new DataTransfer();
-  dataTransfer.items.add(new File([Uint8Array.from(atob(encoded), (c) => c.charCodeAt(0))], "result.png", {type: "image/png"}));
+  const bytes = Uint8Array.from(atob(encoded), (character) => character.charCodeAt(0));
+  dataTransfer.items.add(new File([bytes], "result.png", {type: "image/png"}));
   app.canvas.canvas.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
 }"""
 

@@ -13,7 +13,8 @@ sys.path[:0] = [str(find_host()), str(ROOT / "tests")]
 
 import comfy.cli_args  # noqa: E402
 
-comfy.cli_args.args.cpu = not torch.cuda.is_available()
+comfy.cli_args.args.cpu = not torch.accelerator.is_available()
+importlib.import_module("comfy.utils").set_progress_bar_enabled(False)
 
 _spec = importlib.util.spec_from_file_location("vicoedit", ROOT / "__init__.py")
 assert _spec and _spec.loader

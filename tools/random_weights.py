@@ -57,8 +57,8 @@ def random_model(
 def random_flux_vae(width: int = 128, flux2: bool = False) -> comfy.sd.VAE:
     """The host builds the encoder at its released width whatever the file holds, so `width` is the decoder's."""
     shape = {
-        "double_z": True, "z_channels": 32 if flux2 else 16, "resolution": 256, "in_channels": 3, "out_ch": 3, "ch": 128,
-        "ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": [], "batch_norm_latent": flux2,
+        "double_z": True, "z_channels": 32 if flux2 else 16, "resolution": 256, "in_channels": 3, "out_ch": 3,
+        "ch": 128, "ch_mult": [1, 2, 4, 4], "num_res_blocks": 2, "attn_resolutions": [], "batch_norm_latent": flux2,
     }  # fmt: skip
     module = comfy.ldm.models.autoencoder.AutoencoderKL(
         ddconfig=shape, decoder_ddconfig=shape | {"ch": width}, embed_dim=shape["z_channels"]

@@ -50,7 +50,8 @@ class Subject(NamedTuple):
 
 SUBJECTS = {
     "kontext": Subject(
-        "Flux", weights.FLUX1, {"hidden_size": 128, "num_heads": 1, "depth": 1, "depth_single_blocks": 0, "context_in_dim": 32},
+        "Flux", weights.FLUX1,
+        {"hidden_size": 128, "num_heads": 1, "depth": 1, "depth_single_blocks": 0, "context_in_dim": 32},
         partial(weights.random_flux_clip, 32, tokens=16), weights.random_flux_vae, (256, 256, 4096),
     ),
     "qwen": Subject(

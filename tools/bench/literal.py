@@ -30,6 +30,7 @@ def literal_edit(
 ) -> Tensor:  # fmt: skip
     family, phrases = FAMILIES[family_name], parse_phrases(keep, change)
     assert phrases is not None
+    kept = len(phrases.keep)
     encoder = Encoder(model, clip, vae, family, family.replace)
     source = encoder.source(source_prompt).for_model(model)
     target = encoder.target(prompt, [reference.movedim(-1, 1)]).for_model(model)
@@ -60,7 +61,7 @@ def literal_edit(
                         v_tar = empty + target.image_scale * (with_image - empty) + target.scale * (v_tar - with_image)
                     v += (v_tar - v_src) / family.draws
                 d = F.interpolate(stream.take(1), x0.shape[-2:], mode="bilinear")
-                m = d[:, : len(phrases.keep)].sum(1, keepdim=True) > 1 - family.tau
+                m = d[:, :kept].sum(1, keepdim=True) > 1 - family.tau
                 with torch.inference_mode(False), torch.enable_grad():
                     z0_hat = (z - t * v).clone().requires_grad_()
                     (g,) = torch.autograd.grad(

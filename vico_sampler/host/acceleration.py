@@ -75,7 +75,7 @@ class CompiledBlocks:
         steady = dict(options) if any(name.startswith("attn") for name in options.get("patches", {})) else {}
         steady[ATTENTION] = _EagerAttention(options)
         # A prompt's length that happens to equal another size must not be compiled in as that size.
-        with shape_config.patch(use_duck_shape=False):
+        with shape_config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
             return torch.compile(block, backend=self.backend, dynamic=True)({**args, "transformer_options": steady})
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import comfy.model_base
 import torch
 from comfy.model_patcher import ModelPatcher
-from torch import Tensor, nn
+from torch import Tensor
 
 
-def _embed_flux(transformer: nn.Module, rows: Tensor) -> Tensor:
+def _embed_flux(transformer: Any, rows: Tensor) -> Tensor:
     return transformer.txt_in(rows if transformer.txt_norm is None else transformer.txt_norm(rows))
 
 
-def _without_pooled_text(transformer: nn.Module, vec: Tensor, pooled: Tensor | None) -> Tensor:
+def _without_pooled_text(transformer: Any, vec: Tensor, pooled: Tensor | None) -> Tensor:
     """ConceptAttention modulates its concepts with a zero pooled vector, so that the prompt does not colour them."""
     if pooled is None or transformer.vector_in is None:
         return vec
@@ -30,12 +30,12 @@ class Architecture:
     text_width: Callable[[dict[str, Any]], int]  # from the model's configuration
     double_blocks: str  # attribute names on the transformer
     single_blocks: str | None = None
-    embed: Callable[[nn.Module, Tensor], Tensor] = _embed_flux  # text rows -> the blocks' width
-    modulate: Callable[[nn.Module, Any, Tensor | None], Any] = lambda transformer, vec, pooled: vec
+    embed: Callable[[Any, Tensor], Tensor] = _embed_flux  # text rows -> the blocks' width
+    modulate: Callable[[Any, Any, Tensor | None], Any] = lambda transformer, vec, pooled: vec
     first_concept_block: int = 0  # the maps are averaged from here to the last double block
     standardise_scores: bool = True
 
-    def blocks(self, transformer: nn.Module) -> tuple[int, int]:
+    def blocks(self, transformer: Any) -> tuple[int, int]:
         """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
         double, single = (
             len(getattr(transformer, name or "", ())) for name in (self.double_blocks, self.single_blocks)

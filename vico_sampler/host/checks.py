@@ -23,8 +23,9 @@ def check_vae(model: ModelPatcher, vae: VAE, name: str = "vae") -> None:
     latents = model.get_model_object("latent_format")
     if (vae.latent_channels, vae.latent_dim) != (latents.latent_channels, latents.latent_dimensions):
         raise ValueError(
-            f"{name} belongs to another family: it makes {vae.latent_channels}-channel {vae.latent_dim}-D latents, and "
-            f"model takes {latents.latent_channels}-channel {latents.latent_dimensions}-D ones. Load the model's own VAE."
+            f"{name} belongs to another family: it makes {vae.latent_channels}-channel {vae.latent_dim}-D latents, "
+            f"and model takes {latents.latent_channels}-channel {latents.latent_dimensions}-D ones. "
+            "Load the model's own VAE."
         )
 
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..masks import concept_shares
 from .acceleration import UNCOMPILED
-from .architectures import find_architecture
+from .architectures import Architecture, find_architecture
 from .checks import check_text_width
 from .concepts import Concepts
 from .hooks import ATTENTION, Attention, Block, Options, around_attention, around_block
@@ -26,16 +26,21 @@ UNHOOKABLE = (
 )
 
 
+def hookable_architecture(model: ModelPatcher) -> Architecture:
+    architecture = find_architecture(model)
+    if architecture is None or not any(architecture.blocks(model.get_model_object("diffusion_model"))):
+        raise ValueError(UNHOOKABLE)
+    return architecture
+
+
 class ConceptStream:
     """A forward hook that collects concept maps until they are taken."""
 
     def __init__(
         self, model: ModelPatcher, concepts: Concepts, size: torch.Size, blocks: slice | None = None, raw: bool = False
     ) -> None:
-        architecture = find_architecture(model)
-        self.transformer = model.get_model_object("diffusion_model")
-        if architecture is None or not (depth := architecture.blocks(self.transformer)[0]):
-            raise ValueError(UNHOOKABLE)
+        architecture, self.transformer = hookable_architecture(model), model.get_model_object("diffusion_model")
+        depth, _ = architecture.blocks(self.transformer)
         check_text_width(model, concepts.rows, "concepts")
         self.architecture, self.concepts, self.size = architecture, concepts, size
         self.blocks = range(depth)[blocks or slice(architecture.first_concept_block, None)]

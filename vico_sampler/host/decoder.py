@@ -37,7 +37,7 @@ class Decoder:
         shift, one = (latents.process_out(x).reshape(1, -1, 1, 1) for x in (zero, zero + 1))
         with torch.inference_mode(False):
             self.shift, self.scale = shift.to(self.device, copy=True), (one - shift).to(self.device)
-            self.module = self._private_copy(vae.first_stage_model)
+            self.module: Any = self._private_copy(vae.first_stage_model)
 
     def __call__(self, z: Tensor) -> Tensor:
         latent = (z.to(self.device) * self.scale + self.shift).to(self.dtype, memory_format=self.layout)

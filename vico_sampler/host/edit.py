@@ -19,13 +19,15 @@ from ..pictures.stitch import Rendered, stitch
 from ..presets import PRESETS
 from ..schedule import spaced_from
 from .checks import check_clip, check_model, check_text_width, check_vae
+from .concept_stream import hookable_architecture
 from .concepts import encode_concepts
 from .conditioning import Encoder, Side
 from .families import FAMILIES, pick_family
 from .guidance import GuidanceSettings
-from .guider import EditGuider, LoopSettings
+from .guider import EditGuider
 from .latents import decode_picture, encode_picture, size_multiple
 from .locate import locate_concepts
+from .loop import Recipe
 from .run import Progress, run_edit
 from .velocity import SharedSource
 
@@ -94,6 +96,8 @@ class Editor:
             )
         if settings.crop == "change" and (self.phrases is None or self.phrases.neutral == "change"):
             raise ValueError("crop is set to change, but change is empty. Name the subject there, or set crop to mask.")
+        if self.phrases:
+            hookable_architecture(self.model)
         check_vae(self.model, self.vae)
         check_vae(self.model, self.guidance_vae, "guidance_vae")
         check_clip(self.model, self.clip)
@@ -115,11 +119,12 @@ class Editor:
         ]
 
         images, masks = job.blank_results()
-        unedited = [decode_picture(self.vae, scene.latent) for scene in scenes]
         unchanged = []
         for index, latent in enumerate(latents):
             scene = scenes[index % job.scenes]
-            rendered = Rendered(scene.picture, unedited[index % job.scenes], decode_picture(self.vae, latent))
+            if index < job.scenes:
+                unedited = decode_picture(self.vae, scene.latent)
+            rendered = Rendered(scene.picture, unedited, decode_picture(self.vae, latent))
             allowed = self._allowed(index, scene.found)
             if stitch(
                 item(images, index), item(masks, index), scene.frame, rendered, allowed, self.settings.restore_pixels
@@ -172,13 +177,25 @@ class Editor:
     ) -> Tensor:
         preset, family, seed = self.preset, self.family, self.settings.seed
         guidance = GuidanceSettings(
-            self.guidance_vae, family.alpha, family.tau, scene.picture if preset.literal else None, self.concepts,
-            scene.mask, centred=self.settings.task == "add", literal=preset.literal, every=preset.guidance_every,
-        )  # fmt: skip
-        loop = LoopSettings(
-            preset.draws or family.draws, preset.draws_until, 0, preset.reference_refresh, preset.cfg_until
+            self.guidance_vae,
+            family.alpha,
+            family.tau,
+            image=scene.picture if preset.literal else None,
+            concepts=self.concepts,
+            mask=scene.mask,
+            centred=self.settings.task == "add",
+            literal=preset.literal,
+            every=preset.guidance_every,
         )
-        guider = EditGuider(self.model, self.source, target, loop, guidance)
-        # Every edit of a batch draws the same noise: it can be repeated alone, and one scene's source passes are shared.
-        noise = comfy.sample.prepare_noise(scene.latent, seed)
+        recipe = Recipe(
+            self.source,
+            target,
+            guidance,
+            draws=preset.draws or family.draws,
+            draws_until=preset.draws_until,
+            reference_refresh=preset.reference_refresh,
+            cfg_until=preset.cfg_until,
+        )
+        # Every edit of a batch draws the same noise, so it can be repeated alone and can share a scene's source passes.
+        guider, noise = EditGuider(self.model, recipe), comfy.sample.prepare_noise(scene.latent, seed)
         return run_edit(guider, scene.latent, noise, sigmas, seed, progress, shared=shared).latent

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import comfy.model_management
+import comfy.utils
 import latent_preview
 import torch
 from comfy.model_patcher import ModelPatcher
@@ -48,13 +49,16 @@ def run_edit(
     path: list[Tensor] = []
     mask = torch.empty(0)
 
-    def on_step(index: int, step: Step) -> None:
+    def on_step(step: Step) -> None:
         nonlocal mask
         mask = step.edited
         if keep_path:
             path.append(step.z.view(-1, *latent.shape[1:]))
         progress.advance(step, latent)
 
-    edited = guider.sample(noise, latent, EditSampler(on_step, shared), sigmas, noise_mask, seed=seed)
+    quiet = not comfy.utils.PROGRESS_BAR_ENABLED
+    edited = guider.sample(
+        noise, latent, EditSampler(on_step, shared), sigmas, noise_mask, disable_pbar=quiet, seed=seed
+    )
     device, to_vae = comfy.model_management.intermediate_device(), guider.model_patcher.model.process_latent_out
     return Edited(edited.to(device), mask.to(device), [to_vae(z).to(device) for z in path])
