@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from comfy.ldm.modules.attention import attention_pytorch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
@@ -21,7 +22,7 @@ from vicoedit.vico_sampler.host.acceleration import cudnn_attention
 from vicoedit.vico_sampler.host.concept_stream import ConceptStream
 from vicoedit.vico_sampler.host.concepts import Concepts
 from vicoedit.vico_sampler.host.decoder import Decoder
-from vicoedit.vico_sampler.host.hooks import Attention, around_attention, with_forward_hooks
+from vicoedit.vico_sampler.host.hooks import ATTENTION, Attention, Block, Options, around_attention, around_block, with_forward_hooks
 from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
 from vicoedit.vico_sampler.phrases import Phrases
 from vicoedit.vico_sampler.presets import PRESETS
@@ -31,7 +32,7 @@ from ..evaluation.models import Models
 from ..evaluation.rows import one_node
 from ..tables import markdown_table
 from ..weights import FAMILIES
-from .setup import random_case
+from .setup import GIB, random_case
 
 META = torch.device("meta")
 CELLS = 128  # a 1024² picture
@@ -88,6 +89,9 @@ def main(options: Namespace) -> None:
         notes.append(
             f"On {name}, the concept stream adds {concept_flops / flops['plain']:.2%} to the FLOPs of a source pass."
         )
+        vae.vae_dtype = torch.bfloat16
+        roomy, short = (Decoder(vae, model.model.latent_format).fit((CELLS, CELLS), room) / GIB for room in (math.inf, 0))
+        notes[-1] += f" In bfloat16, guidance reserves {roomy:.1f} GiB, or {short:.1f} GiB when memory is short."
     header = [
         "Model",
         "Preset",
@@ -119,6 +123,17 @@ def _passes(models: Models, preset: str) -> tuple[Counter[str], int]:
     return passes, len(times)
 
 
+def _attend_on_meta(options: Options, *_: Any) -> None:
+    """The concepts attend with the host's default kernel, which on a CPU asks the device how much memory it has."""
+
+    def hook(block: Block, args: dict[str, Any]) -> Any:
+        override = args["transformer_options"][ATTENTION]
+        return block(args | {"transformer_options": {ATTENTION: lambda _, *a, **k: override(attention_pytorch, *a, **k)}})
+
+    for key in list(options["patches_replace"]["dit"]):
+        around_block(options, key, hook)
+
+
 def _count(work: Callable[[], object]) -> int:
     with FlopCounterMode(display=False) as counter:
         work()
@@ -141,7 +156,7 @@ def _pass_flops(model: ModelPatcher, subject: Subject) -> tuple[dict[str, int], 
     cache, flops = ReferenceCache(refresh=2), {"plain": forward([], plain_text)}
     flops |= {kind: forward([cache], reference_text, ref_latents=[x]) for kind in ("reference", "cached")}
     concepts = Concepts(Phrases(("a", "b"), ("c", "d"), None), torch.empty(1, 4, width, device=META))
-    return flops, forward([ConceptStream(model, concepts, x.shape[-2:])], plain_text) - flops["plain"]
+    return flops, forward([ConceptStream(model, concepts, x.shape[-2:]), _attend_on_meta], plain_text) - flops["plain"]
 
 
 def _gradient_flops(model: ModelPatcher, vae: Any) -> int:

@@ -6,6 +6,7 @@ so that differentiating it gives wrong gradients and no error.
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import comfy.model_management
@@ -44,7 +45,7 @@ class Decoder:
         pixels = self.module.decode(latent.unsqueeze(2)).squeeze(2) if self.frame_axis else self.module.decode(latent)
         return pixels.to(z)
 
-    def fit(self, size: torch.Size, available: float) -> float:
+    def fit(self, size: Sequence[int], available: float) -> float:
         """The bytes that a gradient at this latent size needs, recomputing blocks if that would exceed `available`."""
         if (needed := PEAK_OVER_SAVED * self.saved_per_cell() * math.prod(size)) <= available:
             return needed
