@@ -21,7 +21,7 @@ def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x:
     for index in range(job.edits):
         allowed = job.mask(index)
         frame = plan_frame(job.size, None if allowed is None else bounds(allowed), megapixels, 16)
-        source = frame.picture(item(job.images, index))
+        source = frame.picture(*job.scene(index))
         rendered = Rendered(source, vae(source), vae(paint(source.clone())))
         stitch(item(images, index), item(masks, index), frame, rendered, allowed, restore)
     return images.movedim(1, -1), masks[:, 0]

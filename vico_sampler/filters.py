@@ -11,7 +11,8 @@ def resize(x: Tensor, size: Sequence[int], mode: str = "bilinear") -> Tensor:
     if tuple(x.shape[-2:]) == tuple(size):
         return x
     shrinking = x.shape[-2] > size[0] or x.shape[-1] > size[1]
-    return F.interpolate(x, tuple(size), mode=mode, antialias=shrinking and mode != "nearest-exact")
+    # The antialiased bicubic is separable, and so is the quicker one for enlarging too.
+    return F.interpolate(x, tuple(size), mode=mode, antialias=mode == "bicubic" or (shrinking and mode == "bilinear"))
 
 
 def blur(x: Tensor, radius: int) -> Tensor:

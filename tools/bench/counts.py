@@ -22,7 +22,15 @@ from vicoedit.vico_sampler.host.acceleration import cudnn_attention
 from vicoedit.vico_sampler.host.concept_stream import ConceptStream
 from vicoedit.vico_sampler.host.concepts import Concepts
 from vicoedit.vico_sampler.host.decoder import Decoder
-from vicoedit.vico_sampler.host.hooks import ATTENTION, Attention, Block, Options, around_attention, around_block, with_forward_hooks
+from vicoedit.vico_sampler.host.hooks import (
+    ATTENTION,
+    Attention,
+    Block,
+    Options,
+    around_attention,
+    around_block,
+    with_forward_hooks,
+)
 from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
 from vicoedit.vico_sampler.phrases import Phrases
 from vicoedit.vico_sampler.presets import PRESETS
@@ -90,7 +98,9 @@ def main(options: Namespace) -> None:
             f"On {name}, the concept stream adds {concept_flops / flops['plain']:.2%} to the FLOPs of a source pass."
         )
         vae.vae_dtype = torch.bfloat16
-        roomy, short = (Decoder(vae, model.model.latent_format).fit((CELLS, CELLS), room) / GIB for room in (math.inf, 0))
+        roomy, short = (
+            Decoder(vae, model.model.latent_format).fit((CELLS, CELLS), room) / GIB for room in (math.inf, 0)
+        )
         notes[-1] += f" In bfloat16, guidance reserves {roomy:.1f} GiB, or {short:.1f} GiB when memory is short."
     header = [
         "Model",
@@ -128,7 +138,9 @@ def _attend_on_meta(options: Options, *_: Any) -> None:
 
     def hook(block: Block, args: dict[str, Any]) -> Any:
         override = args["transformer_options"][ATTENTION]
-        return block(args | {"transformer_options": {ATTENTION: lambda _, *a, **k: override(attention_pytorch, *a, **k)}})
+        return block(
+            args | {"transformer_options": {ATTENTION: lambda _, *a, **k: override(attention_pytorch, *a, **k)}}
+        )
 
     for key in list(options["patches_replace"]["dit"]):
         around_block(options, key, hook)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vicoedit.vico_sampler.phrases import parse_phrases, tidy
 from vicoedit.vico_sampler.pictures.framing import plan_frame
-from vicoedit.vico_sampler.pictures.inputs import read_images
+from vicoedit.vico_sampler.pictures.inputs import read_images, split_alpha
 
 from .. import pictures
 from .cases import TASKS, Case
@@ -83,4 +83,4 @@ def _picture(path: Path, name: str, megapixels: float) -> Tensor:
     if not path.is_file():
         raise ValueError(f"{name} {path} does not exist. Paths are relative to the manifest.")
     picture = read_images(pictures.read(path), name)
-    return plan_frame(picture.shape[-2:], None, megapixels, 16).picture(picture).movedim(1, -1)
+    return plan_frame(picture.shape[-2:], None, megapixels, 16).picture(*split_alpha(picture)).movedim(1, -1)

@@ -146,7 +146,7 @@ class Editor:
     def _scene(self, index: int, found: Box | None = None) -> Scene:
         mask = self._allowed(index, found)
         frame = self._frame(mask)
-        picture = frame.picture(item(self.job.images, index))
+        picture = frame.picture(*self.job.scene(index))
         scene = Scene(
             frame, picture, None if mask is None else frame.mask(mask), encode_picture(self.vae, picture), found
         )

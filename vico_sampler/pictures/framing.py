@@ -4,15 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ..filters import resize
-from .inputs import MEGAPIXEL, MIN_SIDE, flatten, split_alpha
+from .inputs import BLANK, MEGAPIXEL, MIN_SIDE
 
 CONTEXT = 1.6  # a crop's side, in sides of the mask
 MOST_ENLARGEMENT = 1.5  # beyond this a crop shows the model blur, and too little of the scene
 WORTH_CROPPING = 0.5  # of the picture's area
 MAX_WORKING_MEGAPIXELS = 16
+STRIP = 128  # rows
 
 
 class Box(NamedTuple):
@@ -39,8 +41,15 @@ class Frame:
     box: Box
     size: tuple[int, int]  # the working size
 
-    def picture(self, picture: Tensor) -> Tensor:
-        return resize(flatten(*split_alpha(self.box.of(picture))), self.size, "bicubic").clamp(0, 1)
+    def picture(self, colour: Tensor, alpha: Tensor | None) -> Tensor:
+        colour = self.box.of(colour)
+        if alpha is not None:
+            # Onto a blank ground before any resizing, which would smear hidden colour into view.
+            # Strip by strip, since a full-size copy would cost more than the resizing.
+            strips = zip(colour.split(STRIP, -2), self.box.of(alpha).split(STRIP, -2), strict=True)
+            flat = (torch.tensor(BLANK).lerp(*strip) for strip in strips)
+            colour = torch.cat([resize(strip, (strip.shape[-2], self.size[1]), "bicubic") for strip in flat], -2)
+        return resize(colour, self.size, "bicubic").clamp(0, 1)
 
     def mask(self, mask: Tensor) -> Tensor:
         return resize(self.box.of(mask), self.size)
@@ -85,4 +94,4 @@ def frame_reference(colour: Tensor, alpha: Tensor | None, pixels: int, multiple:
     """A reference of about `pixels`, close up on the subject that `alpha` cuts out."""
     megapixels = min(1.0, pixels / MEGAPIXEL)  # what editing models were trained on
     frame = plan_frame(colour.shape[-2:], None if alpha is None else bounds(alpha), megapixels, multiple)
-    return frame.picture(flatten(colour, alpha))
+    return frame.picture(colour, alpha)

@@ -81,8 +81,3 @@ def split_alpha(picture: Tensor) -> tuple[Tensor, Tensor | None]:
     channels = picture.shape[1]
     colour = picture[:, :3] if channels >= 3 else picture[:, :1].expand(-1, 3, -1, -1)
     return colour, picture[:, -1:] if channels in (2, 4) else None
-
-
-def flatten(colour: Tensor, alpha: Tensor | None) -> Tensor:
-    """Onto a blank ground. This comes before any resizing, which would smear hidden colour into view."""
-    return colour if alpha is None else torch.addcmul(BLANK * (1 - alpha), colour, alpha)

@@ -33,6 +33,10 @@ class Job:
         for index in range(self.subjects):
             self.subject(index)  # an empty one is refused now, before any model runs
 
+    def scene(self, index: int) -> tuple[Tensor, Tensor | None]:
+        """One edit's source: its colour and its alpha."""
+        return split_alpha(item(self.images, index))
+
     def mask(self, index: int) -> Tensor | None:
         return mask_item(self.masks, index, self.size)
 
@@ -51,9 +55,8 @@ class Job:
 
     def blank_results(self) -> tuple[Tensor, Tensor]:
         """A copy of each edit's source, as RGB or RGBA, and an empty mask for each."""
-        colour, alpha = split_alpha(self.images)
-        images = torch.empty(self.edits, *self.size, 3 if alpha is None else 4).movedim(-1, 1)
-        images[:, :3] = colour
-        if alpha is not None:
-            images[:, 3:] = alpha
+        sources = self.images
+        if sources.shape[1] < 3:
+            sources = torch.cat([part for part in split_alpha(sources) if part is not None], 1)
+        images = sources.expand(self.edits, -1, -1, -1).clone(memory_format=torch.channels_last)
         return images, torch.zeros(self.edits, 1, *self.size)
