@@ -163,6 +163,26 @@ def test_a_template_of_each_shape_runs_with_the_miniature(server, page, name):
     assert sorted(frames) == ([1, 3] if name == "flowedit_path" else [1])
 
 
+def test_a_drafted_answer_is_split_into_the_four_texts(server, page):
+    open_template(server, page, "kontext_draft_captions")
+    answer = "**SOURCE:** a mug, white\nTARGET: a teapot\n\nKeep: table, wall\nCHANGE: mug, teapot"
+    prompt = prompt_of(page)
+    (edit,) = (node["inputs"] for node in prompt.values() if node["class_type"] == "VicoEdit")
+    job = {}
+    for name in ("source_prompt", "prompt", "keep", "change"):
+        key = edit[name][0]
+        job[key] = prompt[key]
+        job[key]["inputs"]["string"] = answer
+        job[name] = {"class_type": "PreviewAny", "inputs": {"source": edit[name]}}
+    texts = {name: output["text"][0] for name, output in server.run(job).items()}
+    assert texts == {
+        "source_prompt": "a mug, white",
+        "prompt": "a teapot",
+        "keep": "table, wall",
+        "change": "mug, teapot",
+    }
+
+
 def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, page):
     open_template(server, page, "kontext_replace")
     words = {name: getattr(CASE, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}

@@ -23,9 +23,11 @@ from helpers import concepts, edit, encode, guidance, picture, sample, sampled, 
 
 from tools.host import run_node
 from vicoedit.nodes import VicoEditGuider
+from vicoedit.vico_sampler import Step
 from vicoedit.vico_sampler.host.concept_stream import ConceptStream
 from vicoedit.vico_sampler.host.decoder import Decoder
 from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.run import Progress
 
 
 @pytest.fixture
@@ -93,6 +95,14 @@ def test_progress_counts_every_step_of_a_batch_and_carries_a_preview(models, mon
     edit(models, image=picture(batch=2))
     assert [update[:2] for update in updates] == [(1, 4), (2, 4), (3, 4), (4, 4)]
     assert all(preview[1].size == (4, 4) for *_, preview in updates)
+
+
+def test_the_preview_fades_what_is_being_kept(models):
+    progress, shown = Progress(models.model, 1), []
+    progress.report = lambda step, preview, *_: shown.append(preview)
+    z = torch.ones(1, 16, 1, 2)
+    progress.advance(Step(z, z, torch.tensor([[[[1.0, 0.0]]]])), z)
+    assert shown[0][0, 0, 0].tolist() == pytest.approx([1, 0.4])
 
 
 def cancel():
