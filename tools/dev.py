@@ -76,9 +76,10 @@ def main() -> int:
             return getattr(commands, options.command)(options, rest) or 0
         except (ValueError, FileNotFoundError) as fault:
             return top.exit(2, f"{fault}\n")
-    needs = ["test"] if options.command in ("test", "lint") else []
-    scoring = options.command == "test" or (getattr(options, "manifest", None) and not options.dreambooth)
-    python, host = prepare(options.host, needs + (["metrics"] if scoring else []))
+    needs = ["test", "metrics"] if options.command in ("test", "lint") else []
+    if options.command == "evaluate" and options.manifest and not options.dreambooth:
+        needs = ["metrics"]
+    python, host = prepare(options.host, needs)
     environment = os.environ | {INSIDE: "1", "COMFYUI_PATH": str(host), "PYTHONUTF8": "1"}
     return subprocess.run([python, ROOT / "tools" / "dev.py", *sys.argv[1:]], env=environment).returncode
 

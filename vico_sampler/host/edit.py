@@ -117,18 +117,17 @@ class Editor:
         latents = [
             self._sample(scenes[i % job.scenes], targets[key], sigmas, progress, shared) for i, key in enumerate(keys)
         ]
+        return self._finish(scenes, latents)
 
-        images, masks = job.blank_results()
-        unchanged = []
+    def _finish(self, scenes: list[Scene], latents: list[Tensor]) -> Outcome:
+        images, masks = self.job.blank_results()
+        unchanged, restore = [], self.settings.restore_pixels
         for index, latent in enumerate(latents):
-            scene = scenes[index % job.scenes]
-            if index < job.scenes:
-                unedited = decode_picture(self.vae, scene.latent)
+            if index < len(scenes):  # else the one scene serves every edit
+                scene = scenes[index]
+                unedited, allowed = decode_picture(self.vae, scene.latent), self._allowed(index, scene.found)
             rendered = Rendered(scene.picture, unedited, decode_picture(self.vae, latent))
-            allowed = self._allowed(index, scene.found)
-            if stitch(
-                item(images, index), item(masks, index), scene.frame, rendered, allowed, self.settings.restore_pixels
-            ):
+            if stitch(item(images, index), item(masks, index), scene.frame, rendered, allowed, restore):
                 unchanged.append(index)
         return Outcome(images.movedim(1, -1), masks[:, 0], self.family_name, unchanged)
 
@@ -147,12 +146,11 @@ class Editor:
         mask = self._allowed(index, found)
         frame = self._frame(mask)
         picture = frame.picture(*self.job.scene(index))
-        scene = Scene(
-            frame, picture, None if mask is None else frame.mask(mask), encode_picture(self.vae, picture), found
-        )
-        return (
-            self._scene(index, self._find_subject(scene)) if mask is None and self.settings.crop == "change" else scene
-        )
+        working_mask = None if mask is None else frame.mask(mask)
+        scene = Scene(frame, picture, working_mask, encode_picture(self.vae, picture), found)
+        if mask is None and self.settings.crop == "change":
+            return self._scene(index, self._find_subject(scene))
+        return scene
 
     def _find_subject(self, scene: Scene) -> Box:
         assert self.concepts is not None
