@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
+from vicoedit.vico_sampler.filters import dilate
 from vicoedit.vico_sampler.masks import ANY_EDIT, ONE_SUBJECT, changed_mask, concept_shares
 from vicoedit.vico_sampler.phrases import parse_phrases
 
@@ -54,7 +55,10 @@ def test_the_source_side_frees_the_old_subject_and_not_backdrop_that_it_mistakes
     mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(Z1))
     mask.target.append(torch.cat([1 - new, new], 1))
     mask.source.append(torch.cat([1 - old - mistaken, old + mistaken], 1))
-    assert torch.equal(mask(Z1 + 2 * (new + old)), new + old)
+    changing = new + old + patch((22, 25), (10, 13))  # with a tip that the concepts missed
+    edited = mask(Z1 + 2 * changing)
+    assert (changing <= edited).all()
+    assert (edited <= dilate(changing, 1)).all()
 
 
 def test_standardised_shares_do_not_depend_on_the_scores_scale():
