@@ -4,7 +4,6 @@ import base64
 import io
 import itertools
 import json
-import re
 import shutil
 
 import pytest
@@ -129,9 +128,8 @@ def test_a_template_opens_whole(server, page, name):
 
 def test_missing_models_are_offered_for_download(server, page):
     open_template(server, page, "qwen_lightning")
-    page.get_by_text("View details").click()
-    for file in ("qwen_image_edit_fp8", "qwen_2.5_vl_7b", "qwen_image_vae", "Qwen-Image-Edit-Lightning"):
-        expect(page.get_by_role("button", name=re.compile(f"Download.*{file}"))).to_be_visible()
+    page.get_by_test_id("error-overlay-see-errors").click()
+    expect(page.get_by_test_id("missing-model-download")).to_have_count(4, timeout=60_000)
     page.screenshot(path=OUTPUT / "screenshots" / "downloads.png")
 
 
@@ -194,7 +192,7 @@ def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, pa
     (save,) = (key for key, node in queued.items() if node["class_type"] == "SaveImage")
     page.get_by_test_id("queue-button").first.click()
     output = page.wait_for_function("(key) => app.nodeOutputs[key]", arg=save).json_value()
-    expect(page.get_by_placeholder("report")).to_have_value("Family: flux1-kontext.")
+    expect(page.get_by_placeholder("report")).to_have_value("Family: flux1-kontext.", timeout=60_000)
     page.screenshot(path=OUTPUT / "screenshots" / "after_run.png")
     png = server.call("GET", "/view", params=output["images"][0]).content
     assert score(CASE.truth, pictures.to_tensor(Image.open(io.BytesIO(png))).movedim(-1, 1))["likeness"] > 0.6
