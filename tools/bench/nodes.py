@@ -10,6 +10,7 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy_extras.nodes_custom_sampler import RandomNoise, SamplerCustomAdvanced
 
 from vicoedit import nodes
+from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
 from .. import random_weights as weights
 from ..evaluation.cases import Case
@@ -66,7 +67,7 @@ def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callab
     )
     sides = {"model": models.model, **source.named(), **target.named(), "guidance": guide()[0], "draws": 1}
     guider, sigmas = run_node(nodes.VicoEditGuider, **sides).args, torch.tensor([1.0, 0.0])
-    megapixels = case.source[..., 0].numel() / 2**20
+    megapixels = case.source[..., 0].numel() / MEGAPIXEL
     return {
         "VicoEdit": partial(
             one_node, models, case, image=image, megapixels=megapixels, steps=1, preset="fast", restore_pixels=True

@@ -13,6 +13,7 @@ from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEdi
 from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.host.latents import decode_picture
 from vicoedit.vico_sampler.pictures.framing import Box, bounds
+from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
 from ..host import run_node
 from . import baselines
@@ -82,7 +83,7 @@ def pasted(models: Models, case: Case) -> Tensor:
     PASTED_AT.of(canvas).copy_(case.truth.source)
     bounds(case.truth.old_mask).grown(0.15, (SIZE, SIZE)).of(PASTED_AT.of(mask)).fill_(1)
     edited = one_node(
-        models, case, image=canvas.movedim(1, -1), mask=mask, megapixels=SIZE**2 / 2**20, restore_pixels=True
+        models, case, image=canvas.movedim(1, -1), mask=mask, megapixels=SIZE**2 / MEGAPIXEL, restore_pixels=True
     )
     return PASTED_AT.of(edited.movedim(-1, 1)).movedim(1, -1)
 
