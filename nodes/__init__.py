@@ -6,8 +6,8 @@ from .concept_encode import VicoConceptEncode
 from .concept_mask import VicoConceptMask
 from .dps_guidance import VicoDPSGuidance
 from .edit import VicoEdit
-from .guider import VicoEditGuider
-from .sampler import VicoEditSampler
+from .edit_guider import VicoEditGuider
+from .edit_sampler import VicoEditSampler
 
 NODES = [VicoEdit, VicoEditSampler, VicoEditGuider, VicoConceptEncode, VicoConceptMask, VicoDPSGuidance]
 

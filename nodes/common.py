@@ -2,6 +2,9 @@
 
 from comfy_api.latest import io
 
+from ..vico_sampler.host.models.families import Family
+from ..vico_sampler.host.request import Settings
+
 CATEGORY = "VicoEdit"
 Concepts = io.Custom("VICO_CONCEPTS")
 Guidance = io.Custom("VICO_GUIDANCE")
@@ -21,7 +24,9 @@ def latent_input() -> io.Input:
 
 def seed_input() -> io.Input:
     tooltip = "The same seed gives the same picture. Another gives another take."
-    return io.Int.Input("seed", default=0, min=0, max=2**64 - 1, control_after_generate=True, tooltip=tooltip)
+    return io.Int.Input(
+        "seed", default=Settings.seed, min=0, max=2**64 - 1, control_after_generate=True, tooltip=tooltip
+    )
 
 
 def mask_input() -> io.Input:
@@ -31,7 +36,7 @@ def mask_input() -> io.Input:
 
 def threshold_input() -> io.Input:
     tooltip = "Tau: a pixel counts as edited when the changed concepts' share reaches this. Higher keeps more."
-    return io.Float.Input("threshold", default=0.25, min=0.01, max=0.99, step=0.01, tooltip=tooltip)
+    return io.Float.Input("threshold", default=Family.tau, min=0.01, max=0.99, step=0.01, tooltip=tooltip)
 
 
 def phrase_inputs() -> list[io.Input]:

@@ -6,10 +6,10 @@ from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 
 from ..vico_sampler.filters import resize
-from ..vico_sampler.host import concepts as encoded
-from ..vico_sampler.host.conditioning import Conditioning
-from ..vico_sampler.host.latents import pixel_size
 from ..vico_sampler.host.locate import NOISE_LEVEL, locate_concepts
+from ..vico_sampler.host.models import concepts as encoded
+from ..vico_sampler.host.models.prompts import Conditioning
+from ..vico_sampler.host.models.vae import pixel_size
 from ..vico_sampler.masks import changed_mask
 from ..vico_sampler.phrases import tidy
 from ..vico_sampler.pictures.heat_map import heat_map
@@ -81,9 +81,10 @@ class VicoConceptMask(io.ComfyNode):
         )
 
 
-def _parse_blocks(text: str) -> slice | None:
+def _parse_blocks(text: str) -> range | None:
     if not tidy(text):
         return None
-    if not (match := re.fullmatch(r"(\d+)(?: ?[-–－~] ?(\d+))?", tidy(text))):
+    match = re.fullmatch(r"(\d+)(?: ?[-–－~] ?(\d+))?", tidy(text))
+    if not match:
         raise ValueError("blocks must be one block or a range, such as 15-18. Leave it empty for the default.")
-    return slice(int(match[1]), int(match[2] or match[1]) + 1)
+    return range(int(match[1]), int(match[2] or match[1]) + 1)

@@ -1,11 +1,12 @@
-import torch
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host import concepts as encoded
-from ..vico_sampler.host.guidance import GuidanceSettings
-from ..vico_sampler.pictures.inputs import read_images, read_masks, split_alpha
+from ..vico_sampler.host.backdrop import Backdrop
+from ..vico_sampler.host.models import concepts as encoded
+from ..vico_sampler.host.models.families import Family
+from ..vico_sampler.pictures.inputs import allowed_areas, read_images, split_alpha
+from ..vico_sampler.settings import METHODS
 from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
 
 
@@ -21,7 +22,7 @@ class VicoDPSGuidance(io.ComfyNode):
                 io.Vae.Input("vae", tooltip="The model's own VAE, or a tiny one of its family."),
                 io.Float.Input(
                     "strength",
-                    default=0.5,
+                    default=Family.alpha,
                     min=0.0,
                     max=10.0,
                     step=0.05,
@@ -30,7 +31,7 @@ class VicoDPSGuidance(io.ComfyNode):
                 threshold_input(),
                 io.Float.Input(
                     "sigma",
-                    default=0.0,
+                    default=Backdrop.sigma,
                     min=0.0,
                     max=1.0,
                     step=0.01,
@@ -39,7 +40,7 @@ class VicoDPSGuidance(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "method",
-                    options=["balanced", "paper"],
+                    options=list(METHODS),
                     default="balanced",
                     advanced=True,
                     tooltip="balanced also finds the old subject and limits its step. "
@@ -71,9 +72,14 @@ class VicoDPSGuidance(io.ComfyNode):
         concepts: encoded.Concepts | None = None,
         mask: Tensor | None = None,
     ) -> io.NodeOutput:
-        pixels = None if image is None else split_alpha(read_images(image, "image"))[0]
-        if (masks := read_masks(mask, "mask")) is not None:
-            masks = torch.where(masks.amax((2, 3), keepdim=True) > 0, masks.clamp(0, 1), 1)
-        return io.NodeOutput(
-            GuidanceSettings(vae, strength, threshold, pixels, concepts, masks, sigma=sigma, literal=method == "paper")
+        backdrop = Backdrop(
+            vae=vae,
+            alpha=strength,
+            tau=threshold,
+            method=METHODS[method],
+            image=None if image is None else split_alpha(read_images(image, "image"))[0],
+            concepts=concepts,
+            mask=allowed_areas(mask),
+            sigma=sigma,
         )
+        return io.NodeOutput(backdrop)

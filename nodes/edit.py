@@ -1,18 +1,16 @@
-from typing import Any
-
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.edit import Editor, Outcome, Settings
-from ..vico_sampler.host.families import FAMILIES
+from ..vico_sampler.host.editing import edit_pictures
+from ..vico_sampler.host.models.families import FAMILIES
+from ..vico_sampler.host.report import write_report
+from ..vico_sampler.host.request import Models, Settings, make_request
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
 from ..vico_sampler.pictures.job import Job
-from ..vico_sampler.presets import PRESETS
+from ..vico_sampler.settings import PRESET_NAMES
 from .common import CATEGORY, clip_input, mask_input, model_input, phrase_inputs, seed_input
-
-REFERENCES = ("reference", "reference_2", "reference_3")
 
 
 class VicoEdit(io.ComfyNode):
@@ -37,22 +35,22 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.String.Input(
                     "source_prompt",
-                    default="",
+                    default=Settings.source_prompt,
                     multiline=True,
                     tooltip="A caption of the photograph as it is: a mug on a table by a wall. May be empty.",
                 ),
                 *phrase_inputs(),
                 io.Combo.Input(
                     "preset",
-                    options=list(PRESETS),
-                    default="balanced",
+                    options=PRESET_NAMES,
+                    default=Settings.preset,
                     tooltip="balanced suits most edits. fast takes fewer steps and approximates. "
                     "paper reproduces the paper.",
                 ),
                 seed_input(),
                 io.Float.Input(
                     "strength",
-                    default=1.0,
+                    default=Settings.strength,
                     min=0.1,
                     max=4.0,
                     step=0.05,
@@ -60,7 +58,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Float.Input(
                     "megapixels",
-                    default=1.0,
+                    default=Settings.megapixels,
                     min=0.0,
                     max=MAX_WORKING_MEGAPIXELS,
                     step=0.05,
@@ -71,14 +69,14 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Boolean.Input(
                     "restore_pixels",
-                    default=True,
+                    default=Settings.restore_pixels,
                     advanced=True,
                     tooltip="Give back the source's own pixels, bit for bit, outside the returned mask.",
                 ),
                 io.Combo.Input(
                     "family",
                     options=["auto", *FAMILIES],
-                    default="auto",
+                    default=Settings.family,
                     advanced=True,
                     tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, "
                     "klein base or Lightning from their kin.",
@@ -86,13 +84,13 @@ class VicoEdit(io.ComfyNode):
                 io.Combo.Input(
                     "task",
                     options=["replace", "add"],
-                    default="replace",
+                    default=Settings.task,
                     advanced=True,
                     tooltip="add guides a little harder, and keeps a new subject clear of the mask's edge.",
                 ),
                 io.Int.Input(
                     "steps",
-                    default=0,
+                    default=Settings.steps,
                     min=0,
                     max=200,
                     advanced=True,
@@ -101,7 +99,7 @@ class VicoEdit(io.ComfyNode):
                 io.Combo.Input(
                     "crop",
                     options=["mask", "change", "off"],
-                    default="mask",
+                    default=Settings.crop,
                     advanced=True,
                     tooltip="Work close up: round a small mask or, with change, also round the "
                     "old subject when no mask is drawn.",
@@ -120,7 +118,7 @@ class VicoEdit(io.ComfyNode):
                 mask_input(),
                 *(
                     io.Image.Input(name, optional=True, tooltip="A further view or subject for the same edit.")
-                    for name in REFERENCES[1:]
+                    for name in ("reference_2", "reference_3")
                 ),
                 io.Vae.Input(
                     "guidance_vae",
@@ -141,21 +139,44 @@ class VicoEdit(io.ComfyNode):
         clip: CLIP,
         vae: VAE,
         image: Tensor,
+        prompt: str,
+        source_prompt: str = Settings.source_prompt,
+        keep: str = Settings.keep,
+        change: str = Settings.change,
+        preset: str = Settings.preset,
+        seed: int = Settings.seed,
+        strength: float = Settings.strength,
+        megapixels: float = Settings.megapixels,
+        restore_pixels: bool = Settings.restore_pixels,
+        family: str = Settings.family,
+        task: str = Settings.task,
+        steps: int = Settings.steps,
+        crop: str = Settings.crop,
+        invert_reference_mask: bool = False,
+        reference: Tensor | None = None,
         reference_mask: Tensor | None = None,
         mask: Tensor | None = None,
+        reference_2: Tensor | None = None,
+        reference_3: Tensor | None = None,
         guidance_vae: VAE | None = None,
-        invert_reference_mask: bool = False,
-        **widgets: Any,
     ) -> io.NodeOutput:
-        references = {name: widgets.pop(name, None) for name in REFERENCES}
+        settings = Settings(
+            prompt=prompt,
+            source_prompt=source_prompt,
+            keep=keep,
+            change=change,
+            preset=preset,
+            seed=seed,
+            strength=strength,
+            megapixels=megapixels,
+            restore_pixels=restore_pixels,
+            family=family,
+            task=task,
+            steps=steps,
+            crop=crop,
+        )
+        references = {"reference": reference, "reference_2": reference_2, "reference_3": reference_3}
         job = Job(image, references, mask, reference_mask, invert_reference_mask)
-        outcome = Editor(model, clip, vae, job, Settings(**widgets), guidance_vae).run()
-        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [_report(outcome)]})
-
-
-def _report(outcome: Outcome) -> str:
-    report = f"Family: {outcome.family}."
-    if outcome.unchanged:
-        which = " in item " + ", ".join(str(i + 1) for i in outcome.unchanged) if len(outcome.images) > 1 else ""
-        report += f" Next to nothing changed{which}. Raise strength to 1.3 or more, and name the new subject in prompt."
-    return report
+        request = make_request(Models(model, clip, vae, guidance_vae), job, settings)
+        outcome = edit_pictures(request)
+        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [write_report(request, outcome)]})

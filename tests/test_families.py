@@ -6,8 +6,8 @@ import torch
 from comfy_extras.nodes_qwen import TextEncodeQwenImageEdit, TextEncodeQwenImageEditPlus
 from helpers import edit, encode, picture, sampled, watched
 
-from vicoedit.vico_sampler.host.conditioning import Encoder
-from vicoedit.vico_sampler.host.families import FAMILIES
+from vicoedit.vico_sampler.host.models.families import FAMILIES
+from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
 
 # The models, and the passes that one draw takes with both captions.
 EXPECTED = {
@@ -73,8 +73,9 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
     models, outputs = small.qwen(), []
     model, calls = watched(models.model, lambda output, _: outputs.append(output) or output)
     family = FAMILIES["qwen-image-edit"]
-    encoder = Encoder(*models, family, family.replace)
-    source, target = encoder.source("a ball"), encoder.target("a star", [picture(1).movedim(-1, 1)])
+    encoder = PromptEncoder(models.model, models.clip, family)
+    source = encoder.source("a ball", family.source)
+    target = encoder.target("a star", family.replace, [models.vae.encode(picture(1))], [picture(1).movedim(-1, 1)])
     latent = models.vae.encode(picture())
     result = sampled(
         models, model=model, latent={"samples": latent}, steps=2, start=1, target_scale=7.5, image_scale=2.5,
@@ -88,8 +89,8 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
         return base.diffusion_model(x, t, rows, ref_latents=references or None)
 
     empty, with_image = f(target.negative), f(target.reference_negative)
-    v_target = empty + 2.5 * (with_image - empty) + 7.5 * (f(target.prompt) - with_image)
-    v_source = empty + 1.5 * (f(source.prompt) - empty)
+    v_target = empty + 2.5 * (with_image - empty) + 7.5 * (f(target.caption) - with_image)
+    v_source = empty + 1.5 * (f(source.caption) - empty)
     assert torch.allclose(
         base.process_latent_in(result), base.process_latent_in(latent) - t * (v_target - v_source), atol=1e-3
     )
@@ -104,7 +105,9 @@ def test_qwens_encodings_are_those_of_the_hosts_own_nodes(name):
     else:
         images = [picture(seed, 384, 384) for seed in (1, 2)]
         expected = TextEncodeQwenImageEditPlus.execute(models.clip, "a star", None, *images)[0]
-    encoded = Encoder(*models, family, family.replace).with_vision("a star", [x.movedim(-1, 1) for x in images])
+    encoded = PromptEncoder(models.model, models.clip, family)._with_vision(
+        "a star", [x.movedim(-1, 1) for x in images]
+    )
     assert torch.equal(encoded[0][0], expected[0][0])
 
 

@@ -9,7 +9,7 @@ from helpers import guidance, picture, sampled
 from miniature.cases import make_cases
 from vicoedit.vico_sampler import DPSGuidance, stable_step
 from vicoedit.vico_sampler.guidance import gradient
-from vicoedit.vico_sampler.host.decoder import Decoder
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 DECODERS = {
     "flux": lambda: (small_models.flux_vae(), comfy.latent_formats.Flux()),

@@ -53,10 +53,9 @@ def test_a_higher_tau_keeps_more_as_in_the_papers_table_6():
 def test_the_source_side_frees_the_old_subject_and_not_backdrop_that_it_mistakes():
     new, old, mistaken = patch((4, 10), (4, 10)), patch((20, 26), (4, 10)), patch((20, 26), (20, 26))
     mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(Z1))
-    mask.target.append(torch.cat([1 - new, new], 1))
-    mask.source.append(torch.cat([1 - old - mistaken, old + mistaken], 1))
+    source, target = torch.cat([1 - old - mistaken, old + mistaken], 1), torch.cat([1 - new, new], 1)
     changing = new + old + patch((22, 25), (10, 13))  # with a tip that the concepts missed
-    edited = mask(Z1 + 2 * changing)
+    edited = mask(Z1 + 2 * changing, source, target)
     assert (changing <= edited).all()
     assert (edited <= dilate(changing, 1)).all()
 

@@ -23,11 +23,9 @@ from helpers import concepts, edit, encode, guidance, picture, sample, sampled, 
 
 from tools.host import run_node
 from vicoedit.nodes import VicoEditGuider
-from vicoedit.vico_sampler import Step
-from vicoedit.vico_sampler.host.concept_stream import ConceptStream
-from vicoedit.vico_sampler.host.decoder import Decoder
-from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
-from vicoedit.vico_sampler.host.run import Progress
+from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream
+from vicoedit.vico_sampler.host.hooks.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 
 @pytest.fixture
@@ -98,11 +96,13 @@ def test_progress_counts_every_step_of_a_batch_and_carries_a_preview(models, mon
 
 
 def test_the_preview_fades_what_is_being_kept(models):
-    progress, shown = Progress(models.model, 1), []
-    progress.report = lambda step, preview, *_: shown.append(preview)
-    z = torch.ones(1, 16, 1, 2)
-    progress.advance(Step(z, z, torch.tensor([[[[1.0, 0.0]]]])), z)
-    assert shown[0][0, 0, 0].tolist() == pytest.approx([1, 0.4])
+    guider, sampler = run_node(VicoEditGuider, **sides(models)).args
+    latent, shown = models.vae.encode(picture()), []
+    noise, sigmas, closed = torch.randn_like(latent), torch.tensor([0.9, 0.5, 0.0]), torch.zeros(1, 32, 32)
+    guider.sample(noise, latent, sampler, sigmas, closed, lambda step, preview, *_: shown.append(preview))
+    z1 = models.model.model.process_latent_in(latent)
+    assert torch.allclose(shown[0].cpu(), 0.4 * z1)
+    assert torch.allclose(shown[1].cpu(), z1)
 
 
 def cancel():

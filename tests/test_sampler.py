@@ -99,5 +99,5 @@ def test_any_number_of_steps_starts_at_the_same_noise_level(steps):
 
 @pytest.mark.parametrize("times", [[1.0], [14.6, 3.0, 0.0], [0.0, 0.5, 1.0]])
 def test_a_schedule_that_is_not_a_flows_is_refused(times):
-    with pytest.raises(ValueError, match="sigmas must fall"):
+    with pytest.raises(ValueError, match="times must fall"):
         Schedule(times)

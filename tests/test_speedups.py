@@ -9,9 +9,9 @@ from helpers import edit, encode, picture, watched
 from torch._dynamo.testing import CompileCounter
 
 from tools.bench.literal import literal_edit
-from vicoedit.vico_sampler.host.acceleration import cudnn_attention
-from vicoedit.vico_sampler.host.hooks import around_attention, with_forward_hooks
-from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.hooks.chaining import around_attention, with_forward_hooks
+from vicoedit.vico_sampler.host.hooks.kernels import cudnn_attention
+from vicoedit.vico_sampler.host.hooks.reference_cache import ReferenceCache
 
 WORDS = {"keep": "grass", "change": "ball, star", "source_prompt": "a ball", "restore_pixels": False}
 

@@ -57,7 +57,7 @@ def _top_eigenvalue(decode: Decode, z: Tensor) -> Tensor:
             if iteration == 0 and not 1 / PROBE_TOLERANCE < agreement < PROBE_TOLERANCE:
                 raise ValueError(
                     "vae: its decoder's gradient disagrees with a finite difference, so guidance would damage the "
-                    "picture. Load the model's own VAE with the stock Load VAE node, or start ComfyUI with --fp32-vae."
+                    "picture. Use the model's own VAE, in float32."
                 )
         return u.norm() / nudge.norm()
 
@@ -73,7 +73,7 @@ class DPSGuidance:
     z1: Tensor | None = None  # with it, what lies well clear of the edit is also pulled straight to this latent
     decoding: Iterator[bool] = field(default_factory=lambda: repeat(True))  # which steps take the gradient
     measurement_noise: Iterator[Tensor] | None = None  # the paper's s minus s̃
-    _owed: float = field(default=0.0, init=False)
+    _pending_step: float = field(default=0.0, init=False)
 
     def __call__(self, z0_hat: Tensor, edited: Tensor, dt: float) -> Tensor:
         correction = torch.zeros_like(z0_hat)
@@ -82,11 +82,11 @@ class DPSGuidance:
             # Away from the edit the minimum is known, so go there directly and leave the border to the decoder.
             clear = 1 - dilate(resize(edited, z0_hat.shape[-2:]), 1)
             correction = -math.expm1(-LATENT_PULL * self.alpha * dt) * clear * (self.z1 - z0_hat)
-        self._owed += self.alpha * dt
+        self._pending_step += self.alpha * dt
         if not next(self.decoding):
             return correction
-        step = self._owed if self.largest_step is None else self.largest_step.clamp(max=self._owed)
-        self._owed = 0.0
+        step = self._pending_step if self.largest_step is None else self.largest_step.clamp(max=self._pending_step)
+        self._pending_step = 0.0
         keep = 1 - resize(edited, self.pixels.shape[-2:])
         pixels = self.pixels if self.measurement_noise is None else self.pixels + next(self.measurement_noise)
         return correction - step * gradient(self.decode, z0_hat + correction, pixels, keep)

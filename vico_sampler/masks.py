@@ -1,10 +1,9 @@
 """Where the edit is, found anew at each step. Guidance holds everything else to the source."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from .filters import blur, dilate, median, resize
@@ -34,7 +33,7 @@ class DepartureMask:
     z1: Tensor
     tolerance: Tolerance = ANY_EDIT
 
-    def __call__(self, z0_hat: Tensor) -> Tensor:
+    def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
         shift, tolerance = z0_hat - self.z1, self.tolerance
         drift = median(shift)
         drift = drift * (tolerance.drift / _magnitude(drift).clamp(min=tolerance.drift))
@@ -46,36 +45,28 @@ class DepartureMask:
         return edited
 
 
-@dataclass
+@dataclass(frozen=True)
 class ConceptMask:
-    """The edit is where the changed concepts sum to tau or more.
-
-    The model's passes append each concept's share, [batch, concepts, rows, columns], to `target` and `source`.
-    """
+    """The edit is where the changed concepts sum to tau or more."""
 
     phrases: Phrases
     tau: float
     size: Sequence[int]
     departure: DepartureMask
-    target: list[Tensor] = field(default_factory=list)
-    source: list[Tensor] = field(default_factory=list)
 
-    def __call__(self, z0_hat: Tensor) -> Tensor:
-        target = self._take(self.target)
-        if not self.source:
+    def __call__(self, z0_hat: Tensor, source_maps: Tensor | None, target_maps: Tensor | None) -> Tensor:
+        assert target_maps is not None
+        target = changed_mask(target_maps, self.phrases, self.tau, self.size)
+        if source_maps is None:
             return target
         # The old subject shows on the source side alone, which misses its tips and, when there is none, marks
         # backdrop at random. So what counts is that near either side's marks the edit is in fact changing something.
+        source = changed_mask(source_maps, self.phrases, self.tau, self.size)
         departed = self.departure(z0_hat)
-        marked = resize(target.maximum(self._take(self.source)), departed.shape[-2:]).gt(0).float()
+        marked = resize(target.maximum(source), departed.shape[-2:]).gt(0).float()
         changing = resize(dilate(marked, NEAR) * departed, self.size)
         # Neutral words lose much of the backdrop to the changed concepts.
         return changing if self.phrases.neutral == "keep" else changing.maximum(target)
-
-    def _take(self, shares: list[Tensor]) -> Tensor:
-        mean = torch.stack(shares).mean(0)
-        shares.clear()
-        return changed_mask(mean, self.phrases, self.tau, self.size)
 
 
 def changed_mask(shares: Tensor, phrases: Phrases, tau: float, size: Sequence[int]) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .filters import blur
-from .schedule import HIGH_NOISE
+from .settings import HIGH_NOISE
 
 TAPER = 1 / 7  # of the mask's side
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from .filters import resize
 from .region import Region
 from .schedule import Schedule
+from .sides import Prediction, Side, Velocity, mean_maps, predict
 
-Velocity = Callable[[Tensor, float], Tensor]  # (noisy latent, t) -> noise minus data
-Locate = Callable[[Tensor], Tensor]  # z0_hat -> where the edit is, [batch, 1, any, any]
+# (z0_hat, the source's concept maps, the target's) -> where the edit is, [batch, 1, any, any]
+Locate = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
 Guide = Callable[[Tensor, Tensor, float], Tensor]  # (z0_hat, where the edit is, t - t') -> a correction to z
 
 
@@ -20,12 +21,13 @@ class Step(NamedTuple):
     z: Tensor  # the edit so far, free of noise
     z0_hat: Tensor  # where it is heading
     edited: Tensor  # 1 where the edit is
+    sources: list[Prediction]  # the source side's, for each draw
 
 
 def vico_edit(
     z1: Tensor,
-    source: Velocity,
-    target: Velocity,
+    source: Side | Velocity,
+    target: Side | Velocity,
     schedule: Schedule,
     noise: Iterator[Tensor],
     locate: Locate,
@@ -33,23 +35,23 @@ def vico_edit(
     region: Region | None = None,
 ) -> Iterator[Step]:
     """Algorithm 1 of VicoEdit, with the closing `n_min` steps of FlowEdit's Algorithm S1, confined to `region`."""
-
-    def difference(z: Tensor, t: float, epsilon: Tensor, sampling: bool) -> Tensor:
-        z_src = z1.lerp(epsilon, t)
-        # Along one fixed draw the source's velocity is known exactly, which leaves plain sampling of z_tar.
-        v_src = epsilon - z1 if sampling else source(z_src, t)
-        return target(z_src + (z - z1), t) - v_src
-
-    z, region = z1, region or Region.of(torch.ones_like(z1[:, :1]))
+    region = region or Region.of(torch.ones_like(z1[:, :1]))
+    z = z1
     for i, (t, t_next) in enumerate(pairwise(schedule.times)):
         sampling = i >= schedule.first_sampling_step
         if i <= schedule.first_sampling_step:
             draws = [next(noise) for _ in range(1 if sampling else schedule.draws_at(t))]
-        v = region.at(t) * torch.stack([difference(z, t, epsilon, sampling) for epsilon in draws]).mean(0)
+        sources, targets = [], []
+        for k, epsilon in enumerate(draws):
+            z_src = z1.lerp(epsilon, t)
+            # Along one fixed draw the source's velocity is known exactly, which leaves plain sampling of z_tar.
+            sources.append(Prediction(epsilon - z1) if sampling else predict(source, z_src, t, k))
+            targets.append(predict(target, z_src + (z - z1), t, k))
+        v = region.at(t) * torch.stack([tar.v - src.v for src, tar in zip(sources, targets, strict=True)]).mean(0)
         z0_hat = z - t * v
-        edited = locate(z0_hat)
+        edited = locate(z0_hat, mean_maps(sources), mean_maps(targets))
         edited = edited * resize(region.whole, edited.shape[-2:])
         z = z + (t_next - t) * v
         if guide is not None:
             z = z + region.whole * guide(z0_hat, edited, t - t_next)
-        yield Step(z, z0_hat, edited)
+        yield Step(z, z0_hat, edited, sources)

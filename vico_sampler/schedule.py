@@ -8,22 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-HIGH_NOISE = 0.85  # above this the layout is decided, and single draws of the velocity are unsteady
+from .settings import Effort
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(Effort):
     times: list[float]  # falling noise levels, one more than there are steps
-    draws: int = 1  # K in VicoEdit, n_avg in FlowEdit
-    draws_until: float = 0.0  # below this noise level one draw is enough
-    n_min: int = 0  # the last steps, which sample the target alone
 
     def __post_init__(self) -> None:
-        if self.steps < 1 or self.times[0] > 1 or any(t < t_next or t <= 0 for t, t_next in pairwise(self.times)):
-            raise ValueError(
-                "sigmas must fall from at most 1 towards 0, over one step or more. "
-                "Use a scheduler that is connected to the same model, such as BasicScheduler."
-            )
+        if not falls(self.times):
+            raise ValueError("times must fall from at most 1 towards 0, over one step or more.")
         if self.n_min > self.steps:
             raise ValueError(f"n_min is {self.n_min}, but only {self.steps} steps run. Lower n_min.")
 
@@ -37,6 +31,10 @@ class Schedule:
 
     def draws_at(self, t: float) -> int:
         return self.draws if t >= self.draws_until else 1
+
+
+def falls(times: list[float]) -> bool:
+    return len(times) > 1 and times[0] <= 1 and all(t >= t_next and t > 0 for t, t_next in pairwise(times))
 
 
 def spaced_from(start: float, steps: int, levels: Tensor) -> Tensor:

@@ -18,11 +18,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from vicoedit.vico_sampler.guidance import gradient
-from vicoedit.vico_sampler.host.acceleration import cudnn_attention
-from vicoedit.vico_sampler.host.concept_stream import ConceptStream
-from vicoedit.vico_sampler.host.concepts import Concepts
-from vicoedit.vico_sampler.host.decoder import Decoder
-from vicoedit.vico_sampler.host.hooks import (
+from vicoedit.vico_sampler.host.hooks.chaining import (
     ATTENTION,
     Attention,
     Block,
@@ -31,9 +27,12 @@ from vicoedit.vico_sampler.host.hooks import (
     around_block,
     with_forward_hooks,
 )
-from vicoedit.vico_sampler.host.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream, MapRecorder
+from vicoedit.vico_sampler.host.hooks.kernels import cudnn_attention
+from vicoedit.vico_sampler.host.hooks.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.models.concepts import Concepts
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.phrases import Phrases
-from vicoedit.vico_sampler.presets import PRESETS
 
 from .. import random_weights as weights
 from ..evaluation.models import Models
@@ -86,7 +85,7 @@ def main(options: Namespace) -> None:
         )
         for preset in ("paper", "balanced", "fast"):
             passes, steps = _passes(narrow, preset)
-            gradients = math.ceil(steps / PRESETS[preset].guidance_every)
+            gradients = math.ceil(steps / narrow.family.preset(preset).effort.guidance_every)
             totals[preset] = gradients * per_gradient + sum(count * flops[kind] for kind, count in passes.items())
             seen = sum(count * (PICTURE_TOKENS + tokens[kind]) for kind, count in passes.items())
             counts = [steps, sum(passes.values()), passes["cached"], gradients]
@@ -168,7 +167,9 @@ def _pass_flops(model: ModelPatcher, subject: Subject) -> tuple[dict[str, int], 
     cache, flops = ReferenceCache(refresh=2), {"plain": forward([], plain_text)}
     flops |= {kind: forward([cache], reference_text, ref_latents=[x]) for kind in ("reference", "cached")}
     concepts = Concepts(Phrases(("a", "b"), ("c", "d"), None), torch.empty(1, 4, width, device=META))
-    return flops, forward([ConceptStream(model, concepts, x.shape[-2:]), _attend_on_meta], plain_text) - flops["plain"]
+    return flops, forward(
+        [MapRecorder(ConceptStream(model, concepts, x.shape[-2:])), _attend_on_meta], plain_text
+    ) - flops["plain"]
 
 
 def _gradient_flops(model: ModelPatcher, vae: Any) -> int:

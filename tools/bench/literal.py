@@ -14,12 +14,12 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from vicoedit.vico_sampler.host.concept_stream import ConceptStream
-from vicoedit.vico_sampler.host.concepts import encode_concepts
-from vicoedit.vico_sampler.host.conditioning import Encoder
-from vicoedit.vico_sampler.host.decoder import Decoder
-from vicoedit.vico_sampler.host.families import FAMILIES
-from vicoedit.vico_sampler.host.hooks import with_forward_hooks
+from vicoedit.vico_sampler.host.hooks.chaining import with_forward_hooks
+from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream, MapRecorder
+from vicoedit.vico_sampler.host.models.concepts import encode_concepts
+from vicoedit.vico_sampler.host.models.decoder import Decoder
+from vicoedit.vico_sampler.host.models.families import FAMILIES
+from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
 from vicoedit.vico_sampler.phrases import parse_phrases
 from vicoedit.vico_sampler.schedule import noise_draws, spaced_from
 
@@ -31,9 +31,11 @@ def literal_edit(
     family, phrases = FAMILIES[family_name], parse_phrases(keep, change)
     assert phrases is not None
     kept = len(phrases.keep)
-    encoder = Encoder(model, clip, vae, family, family.replace)
-    source = encoder.source(source_prompt).for_model(model)
-    target = encoder.target(prompt, [reference.movedim(-1, 1)]).for_model(model)
+    encoder = PromptEncoder(model, clip, family)
+    source = encoder.source(source_prompt, family.source).for_model(model)
+    target = encoder.target(prompt, family.replace, [vae.encode(reference)], [reference.movedim(-1, 1)]).for_model(
+        model
+    )
     latent = vae.encode(image)
     stream = ConceptStream(model, encode_concepts(clip, phrases), latent.shape[-2:], raw=True)
     decode = Decoder(vae, model.model.latent_format)
@@ -43,24 +45,26 @@ def literal_edit(
             self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, first: Tensor, z1: Tensor, *__: Any
         ) -> Tensor:
             def f(z: Tensor, t: Tensor, name: str) -> Tensor:
-                options = with_forward_hooks(extra["model_options"], [stream] if name == "target" else [])
+                options = with_forward_hooks(extra["model_options"], [recorder] if name == "target" else [])
                 return (
                     z - comfy.samplers.calc_cond_batch(guider.inner_model, [guider.conds[name]], z, t[None], options)[0]
                 ) / t
 
             z, x0, noise = z1, (2 * image.movedim(-1, 1) - 1).to(z1), chain([first], noise_draws(seed, z1.shape))
             for t, t_next in pairwise(sigmas):
-                v = torch.zeros_like(z)
-                for _k in range(family.draws):
+                v, recorder = torch.zeros_like(z), MapRecorder(stream)
+                for _k in range(family.paper.effort.draws):
                     z_src = (1 - t) * z1 + t * next(noise).to(z1)
                     z_tar = z + z_src - z1
                     v_src, v_tar = f(z_src, t, "source"), f(z_tar, t, "target")
-                    if target.negative:
-                        v_src = f(z_src, t, "source_negative").lerp(v_src, source.scale)
+                    if target.scale.image:
+                        v_src = f(z_src, t, "source_negative").lerp(v_src, source.scale.text)
                         empty, with_image = f(z_tar, t, "target_negative"), f(z_tar, t, "reference_negative")
-                        v_tar = empty + target.image_scale * (with_image - empty) + target.scale * (v_tar - with_image)
-                    v += (v_tar - v_src) / family.draws
-                d = F.interpolate(stream.take(1), x0.shape[-2:], mode="bilinear")
+                        v_tar = (
+                            empty + target.scale.image * (with_image - empty) + target.scale.text * (v_tar - with_image)
+                        )
+                    v += (v_tar - v_src) / family.paper.effort.draws
+                d = F.interpolate(recorder.maps(1), x0.shape[-2:], mode="bilinear")
                 m = d[:, :kept].sum(1, keepdim=True) > 1 - family.tau
                 with torch.inference_mode(False), torch.enable_grad():
                     z0_hat = (z - t * v).clone().requires_grad_()
@@ -72,7 +76,9 @@ def literal_edit(
 
     guider = comfy.samplers.CFGGuider(model)
     guider.inner_set_conds(source.named() | target.named())
-    sigmas = spaced_from(family.start, steps or family.steps, model.get_model_object("model_sampling").sigmas.cpu())
+    sigmas = spaced_from(
+        family.start, steps or family.paper.steps, model.get_model_object("model_sampling").sigmas.cpu()
+    )
     return vae.decode(
         guider.sample(comfy.sample.prepare_noise(latent, seed), latent, Algorithm1(), sigmas, seed=seed)
     ).flatten(0, -4)

@@ -60,7 +60,7 @@ def main(options: Namespace) -> None:
 def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callable[[], object]]:
     image = torch.rand(batch, side, side, 3)
     latent = {"samples": torch.randn(batch, 16, *[1] * (models.vae.latent_dim - 2), side // 8, side // 8)}
-    source, target = models.sides(case, models.family.replace)
+    source, target = models.prompts(case, models.family.source, models.family.replace)
     encode = partial(run_node, nodes.VicoConceptEncode, clip=models.clip, keep=case.keep, change=case.change)
     guide = partial(
         run_node, nodes.VicoDPSGuidance, vae=models.vae, image=image, concepts=encode()[0], strength=0.5 if GPU else 0
@@ -79,7 +79,7 @@ def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callab
             nodes.VicoConceptMask,
             model=models.model,
             latent=latent,
-            conditioning=source.prompt,
+            conditioning=source.caption,
             concepts=encode()[0],
         ),
         "VicoConceptEncode": encode,

@@ -9,7 +9,7 @@ import torch
 from comfy_extras.nodes_torch_compile import TorchCompileModel
 
 from vicoedit.vico_sampler.guidance import gradient
-from vicoedit.vico_sampler.host.decoder import Decoder
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 from ..evaluation import baselines
 from ..evaluation.cases import Case

@@ -6,26 +6,35 @@ import torch
 from torch import Tensor
 
 from vicoedit.vico_sampler.filters import dilate
-from vicoedit.vico_sampler.host.conditioning import Side
-from vicoedit.vico_sampler.host.families import Scales
-from vicoedit.vico_sampler.host.latents import decode_picture
+from vicoedit.vico_sampler.host.models.prompts import Prompt
+from vicoedit.vico_sampler.host.models.vae import decode_picture
+from vicoedit.vico_sampler.settings import Scale
 
 from .cases import Case
 from .models import Models
 
 STEPS = 20
-NATIVE = Scales(source=1.0, target=2.5)
+NATIVE = (Scale(1.0), Scale(2.5))  # the source's and the target's
 IMAGE_TO_IMAGE_STEPS = 16  # denoise 0.8
 MASK_MARGIN = 8
 
 
 def euler(
-    models: Models, side: Side, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None
+    models: Models, prompt: Prompt, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    side, sampler = side.for_model(models.model), comfy.samplers.sampler_object("euler")
-    negative = side.negative or side.prompt
+    prompt, sampler = prompt.for_model(models.model), comfy.samplers.sampler_object("euler")
+    negative = prompt.negative or prompt.caption
     return comfy.sample.sample_custom(
-        models.model, noise, side.scale, sampler, sigmas, side.prompt, negative, latent, mask, disable_pbar=True
+        models.model,
+        noise,
+        prompt.scale.text,
+        sampler,
+        sigmas,
+        prompt.caption,
+        negative,
+        latent,
+        mask,
+        disable_pbar=True,
     )
 
 
@@ -36,7 +45,7 @@ def native_sigmas(models: Models) -> Tensor:
 def resample(models: Models, case: Case, steps: int = STEPS, mask: Tensor | None = None) -> Tensor:
     latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
     latent = euler(
-        models, models.sides(case, NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask
+        models, models.prompts(case, *NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask
     )
     return decode_picture(models.vae, latent).movedim(1, -1)
 
@@ -51,7 +60,7 @@ def inpainting(models: Models, case: Case) -> Tensor:
 
 def inversion(models: Models, case: Case) -> Tensor:
     """Up the ODE under the source's caption, and down again under the target's, with the reference."""
-    source, target = models.sides(case, NATIVE)
+    source, target = models.prompts(case, *NATIVE)
     latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[1:]
     inverted = euler(models, source, latent, torch.zeros_like(latent), sigmas.flip(0).clamp(min=1e-4))
     return decode_picture(models.vae, euler(models, target, inverted, torch.zeros_like(latent), sigmas)).movedim(1, -1)

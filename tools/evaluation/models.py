@@ -7,9 +7,11 @@ import comfy.utils
 from comfy.model_patcher import ModelPatcher
 
 from miniature import load
-from vicoedit.vico_sampler.host.conditioning import Encoder, Side
-from vicoedit.vico_sampler.host.families import FAMILIES, Family, Scales
+from vicoedit.vico_sampler.host.models.families import FAMILIES, Family
+from vicoedit.vico_sampler.host.models.prompts import Prompt, PromptEncoder
+from vicoedit.vico_sampler.host.models.vae import encode_picture
 from vicoedit.vico_sampler.pictures.framing import frame_reference
+from vicoedit.vico_sampler.settings import Scale
 
 from .. import weights
 from .cases import Case
@@ -25,10 +27,12 @@ class Models(NamedTuple):
     def family(self) -> Family:
         return FAMILIES[self.family_name]
 
-    def sides(self, case: Case, scales: Scales, with_reference: bool = True) -> tuple[Side, Side]:
-        encoder = Encoder(self.model, self.clip, self.vae, self.family, scales)
+    def prompts(self, case: Case, source: Scale, target: Scale, with_reference: bool = True) -> tuple[Prompt, Prompt]:
+        encoder = PromptEncoder(self.model, self.clip, self.family)
         reference = frame_reference(case.reference.movedim(-1, 1), None, case.source[..., 0].numel(), 16)
-        return encoder.source(case.source_prompt), encoder.target(case.prompt, [reference] if with_reference else [])
+        pictures = [reference] if with_reference else []
+        latents = [encode_picture(self.vae, picture) for picture in pictures]
+        return encoder.source(case.source_prompt, source), encoder.target(case.prompt, target, latents, pictures)
 
 
 def load_models(name: str) -> Models:

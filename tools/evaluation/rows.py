@@ -11,7 +11,7 @@ from torch import Tensor
 from miniature.scenes import SIZE
 from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEditSampler
 from vicoedit.vico_sampler.filters import resize
-from vicoedit.vico_sampler.host.latents import decode_picture
+from vicoedit.vico_sampler.host.models.vae import decode_picture
 from vicoedit.vico_sampler.pictures.framing import Box, bounds
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
@@ -45,13 +45,12 @@ def one_node(models: Models, case: Case, **overrides: Any) -> Tensor:
 
 
 def separate_nodes(models: Models, case: Case, with_reference: bool = True, **inputs: Any) -> Tensor:
-    scales = getattr(models.family, case.node_task)
-    source, target = models.sides(case, scales, with_reference)
+    source, target = models.prompts(case, models.family.source, models.family.target(case.node_task), with_reference)
     (latent, *_) = run_node(
         VicoEditSampler, model=models.model, latent={"samples": models.vae.encode(case.source)}, seed=case.seed,
-        source=source.prompt, source_negative=source.negative, source_scale=source.scale,
-        target=target.prompt, target_negative=target.negative, target_scale=target.scale,
-        reference_negative=target.reference_negative, image_scale=target.image_scale, draws_until=0, **inputs,
+        source=source.caption, source_negative=source.negative, source_scale=source.scale.text,
+        target=target.caption, target_negative=target.negative, target_scale=target.scale.text,
+        reference_negative=target.reference_negative, image_scale=target.scale.image, draws_until=0, **inputs,
     )  # fmt: skip
     return decode_picture(models.vae, latent["samples"]).movedim(1, -1)
 
@@ -65,7 +64,12 @@ def ablation(models: Models, case: Case, draws: int = 1, start: int = 0, tau: fl
         strength=alpha * family.alpha, threshold=tau or family.tau,
     )[0]  # fmt: skip
     return separate_nodes(
-        models, case, steps=PAPER_STEPS, start=start or family.steps, draws=draws, guidance=guidance if alpha else None
+        models,
+        case,
+        steps=PAPER_STEPS,
+        start=start or family.paper.steps,
+        draws=draws,
+        guidance=guidance if alpha else None,
     )
 
 

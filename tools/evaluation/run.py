@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from miniature.cases import score
-from vicoedit.vico_sampler.presets import PRESETS
+from vicoedit.vico_sampler.settings import PRESET_NAMES
 
 from .. import pictures
 from . import report
@@ -30,7 +30,7 @@ def evaluate(options: Namespace) -> None:
     if unknown := set(options.rows or []) - set(ROWS):
         raise ValueError(f"--rows: there is no row {min(unknown)}. Choose from {', '.join(ROWS)}.")
     folder = options.out / options.model
-    plan = _plan(_cases(options), options.rows or list(PRESETS if options.manifest else ROWS), folder)
+    plan = _plan(_cases(options), options.rows or list(PRESET_NAMES if options.manifest else ROWS), folder)
     _edit(plan, options.model)
     title = (
         "the miniature, not released weights" if options.model == "miniature" else f"{options.model}'s released weights"

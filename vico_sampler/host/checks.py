@@ -1,4 +1,6 @@
-"""Inputs that do not belong together are refused here, by name and before any model runs."""
+"""Inputs that do not belong together are refused here, by name and as early as they can be told."""
+
+from typing import Any
 
 import comfy.model_sampling
 import torch
@@ -6,7 +8,13 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from .architectures import find_architecture, model_config
+from ..schedule import falls
+from .models.architectures import Architecture, find_architecture, model_config
+
+UNHOOKABLE = (
+    "keep and change need the attention blocks of a FLUX, Qwen-Image or SD3 model, and this model does not offer "
+    "them. Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
+)
 
 
 def check_model(model: ModelPatcher) -> None:
@@ -17,6 +25,20 @@ def check_model(model: ModelPatcher) -> None:
             f"model ({type(model.model).__name__}) is not a rectified flow, which VicoEdit needs. "
             "Load a FLUX, Qwen-Image or SD3 model; SD 1.5 and SDXL cannot be used."
         )
+
+
+def hookable_architecture(model: ModelPatcher) -> Architecture:
+    architecture = find_architecture(model)
+    if architecture is None or not any(architecture.blocks(model.get_model_object("diffusion_model"))):
+        raise ValueError(UNHOOKABLE)
+    return architecture
+
+
+def check_concepts(model: ModelPatcher, rows: Tensor, blocks: range | None = None) -> None:
+    depth, _ = hookable_architecture(model).blocks(model.get_model_object("diffusion_model"))
+    check_text_width(model, rows, "concepts")
+    if blocks is not None and (not blocks or blocks.stop > depth):
+        raise ValueError(f"blocks must lie among this model's double blocks, 0 to {depth - 1}. Or leave it empty.")
 
 
 def check_vae(model: ModelPatcher, vae: VAE, name: str = "vae") -> None:
@@ -53,6 +75,25 @@ def check_latent(model: ModelPatcher, latent: Tensor) -> None:
             "latent holds several frames: this VAE takes a batch for a video. Encode one picture at a time."
         )
     check_finite(latent, "vae", "Start ComfyUI with --fp32-vae, and check that the picture holds no NaN.")
+
+
+def check_sigmas(sigmas: list[float]) -> None:
+    if not falls(sigmas):
+        raise ValueError(
+            "sigmas must fall from at most 1 towards 0, over one step or more. "
+            "Use a scheduler that is connected to the same model, such as BasicScheduler."
+        )
+
+
+def check_time_ranges(conds: dict[str, list[dict[str, Any]]], times: list[float]) -> None:
+    """Outside its time range a conditioning predicts a blank latent, and the host says nothing."""
+    for name, entries in conds.items():
+        for t in times:
+            if not any(entry.get("timestep_end", 0) <= t <= entry.get("timestep_start", 1) for entry in entries):
+                raise ValueError(
+                    f"{name} has no conditioning at noise level {t:.2f}. "
+                    "Widen its timestep range, or combine it with one that covers the rest."
+                )
 
 
 def check_finite(x: Tensor, name: str, remedy: str) -> None:

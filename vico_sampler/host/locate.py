@@ -1,20 +1,17 @@
 """Where concepts lie in a picture, from one pass of the model."""
 
-from typing import Any
-
 import comfy.sample
-import comfy.samplers
 import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from .checks import check_latent, check_prediction, check_text_width
-from .concept_stream import ConceptStream
-from .concepts import Concepts
-from .conditioning import Conditioning
-from .patches import prepare_model
-from .prepared import check_time_ranges
-from .velocity import SideVelocity
+from ..settings import Scale
+from .checks import check_concepts, check_latent, check_prediction, check_text_width
+from .hooks.concept_stream import ConceptStream
+from .loading import Loaded, Run, prepare_model, with_model_loaded
+from .models.concepts import Concepts
+from .models.prompts import Conditioning, Prompt
+from .velocity import ModelSide
 
 NOISE_LEVEL = 0.6
 
@@ -25,27 +22,24 @@ def locate_concepts(
     conditioning: Conditioning,
     concepts: Concepts,
     noise_level: float = NOISE_LEVEL,
-    blocks: slice | None = None,
+    blocks: range | None = None,
 ) -> Tensor:
     """Each concept's share of each token, [batch, concepts, rows, columns]."""
-    guider = comfy.samplers.CFGGuider(prepare_model(model))
+    model = prepare_model(model)
     check_latent(model, latent)
+    check_concepts(model, concepts.rows, blocks)
     for rows, _ in conditioning:
         check_text_width(model, rows, "conditioning")
-    guider.inner_set_conds({"conditioning": conditioning})
-    stream = ConceptStream(model, concepts, latent.shape[-2:], blocks)
-    maps: list[Tensor] = []
+    prompt = Prompt("conditioning", conditioning, Scale(1.0))
 
-    class OnePass(comfy.samplers.Sampler):
-        def sample(
-            self, guider: Any, sigmas: Tensor, extra: dict[str, Any], _: Any, noise: Tensor, z1: Tensor, *args: Any
-        ) -> Tensor:
-            check_time_ranges(guider.conds, [noise_level])
-            velocity = SideVelocity(
-                guider.inner_model, extra["model_options"], guider.conds["conditioning"], stream=stream, shares=maps
-            )
-            check_prediction(velocity(z1.lerp(noise, noise_level).flatten(1, -3), noise_level))
-            return z1
+    def one_pass(loaded: Loaded) -> tuple[Tensor, Tensor]:
+        side = ModelSide(loaded, prompt, stream=ConceptStream(loaded.model, concepts, latent.shape[-2:], blocks))
+        noisy = loaded.run.latent.lerp(loaded.run.noise, noise_level)
+        v, maps = side.predict(noisy.flatten(1, -3), noise_level, draw=0)
+        check_prediction(v)
+        assert maps is not None
+        return loaded.run.latent, maps.cpu()
 
-    guider.sample(comfy.sample.prepare_noise(latent, 0), latent, OnePass(), torch.tensor([noise_level, 0.0]), seed=0)
-    return maps[0].cpu()
+    run = Run(latent, comfy.sample.prepare_noise(latent, 0), torch.tensor([noise_level, 0.0]), seed=0)
+    _, maps = with_model_loaded(model, prompt.named(), run, one_pass)
+    return maps

@@ -42,7 +42,7 @@ def _checked(x: Tensor, pixels: int, name: str) -> Tensor:
         raise ValueError(f"{name} holds {len(x)} items, and the limit is {MAX_BATCH}. Split the batch.")
     x = x.to("cpu", torch.float32)
     if not x.sum().isfinite():
-        raise ValueError(f"{name} holds NaN or infinite values. Check the node that made it.")
+        raise ValueError(f"{name} holds NaN or infinite values. Check the step that made it.")
     return x
 
 
@@ -74,6 +74,15 @@ def mask_item(masks: Tensor | None, index: int, size: torch.Size) -> Tensor | No
     mask = item(masks, index).clamp(0, 1)
     # Interpolation would let the edit out past a hard edge.
     return mask if mask.shape[-2:] == size else resize(mask, size) * resize(mask, size, "nearest-exact").gt(0)
+
+
+def allowed_areas(masks: Tensor | None) -> Tensor | None:
+    """A batch of masks at their own size, with 1 wherever the edit may happen."""
+    masks = read_masks(masks, "mask")
+    if masks is None:
+        return None
+    items = [mask_item(masks, index, masks.shape[-2:]) for index in range(len(masks))]
+    return torch.cat([torch.ones_like(masks[:1]) if mask is None else mask for mask in items])
 
 
 def split_alpha(picture: Tensor) -> tuple[Tensor, Tensor | None]:

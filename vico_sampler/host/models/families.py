@@ -1,56 +1,82 @@
 """What each family of weights needs. A new family is one entry here and one in tests/test_families.py."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from comfy.model_patcher import ModelPatcher
 
+from ...settings import METHODS, PRESETS, Effort, Preset, Scale
 from .architectures import FLUX1, FLUX2, QWEN, SD3, Architecture, find_architecture, has_embedded_guidance, model_config
 
 
-class Scales(NamedTuple):
-    source: float
-    target: float
-    image: float | None = None  # Eq. 33's c_I; None scales text and image together
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Family:
     architecture: Architecture | None  # None fits any model, and hooks nothing
-    replace: Scales
-    add: Scales
+    source: Scale
+    replace: Scale  # the target's, for each task
+    add: Scale
     start: float  # noise level of the first step
-    steps: int  # the steps that run in the `paper` preset
-    draws: int = 1
+    paper: Preset
     alpha: float = 0.5
     tau: float = 0.25
-    few_step: bool = False  # distilled for `steps`, which then holds for every preset
+    distilled_steps: int | None = None  # a few-step model's own, which hold in every preset
     references: int = 0
     vision: Literal["edit", "edit_plus"] | None = None  # how the text encoder is shown the references
     reference_method: str | None = None
 
+    def preset(self, name: str) -> Preset:
+        preset = self.paper if name == "paper" else PRESETS[name]
+        return replace(preset, steps=self.distilled_steps or preset.steps)
 
-_UNGUIDED = Scales(1.0, 1.0)
+    def target(self, task: str, strength: float = 1.0) -> Scale:
+        scale = self.add if task == "add" else self.replace
+        return replace(scale, text=scale.text * strength)
+
+
+def _published(steps: int, draws: int) -> Preset:
+    return Preset(steps, Effort(draws=draws), METHODS["paper"])
+
+
+def _few_step(parent: Family, steps: int = 4) -> Family:
+    return replace(parent, source=Scale(1.0), replace=Scale(1.0), add=Scale(1.0), distilled_steps=steps)
+
 
 # Table 4 of VicoEdit: 47 and 45 of 50 steps.
-_KONTEXT = Family(FLUX1, Scales(1.5, 5.5), Scales(1.5, 6.0), start=0.98019, steps=47, draws=3, references=3)
+_KONTEXT = Family(
+    architecture=FLUX1,
+    source=Scale(1.5),
+    replace=Scale(5.5),
+    add=Scale(6.0),
+    start=0.98019,
+    paper=_published(47, draws=3),
+    references=3,
+)
 _QWEN = Family(
-    QWEN, Scales(1.5, 7.5, 2.5), Scales(1.5, 8.0, 3.0), start=0.96601, steps=45, draws=2, alpha=1.0,
-    references=1, vision="edit",
-)  # fmt: skip
+    architecture=QWEN,
+    source=Scale(1.5),
+    replace=Scale(7.5, image=2.5),
+    add=Scale(8.0, image=3.0),
+    start=0.96601,
+    paper=_published(45, draws=2),
+    alpha=1.0,
+    references=1,
+    vision="edit",
+)
 # FlowEdit's supplement: 24 of 28 steps, and 33 of 50.
-_FLUX1_DEV = Family(FLUX1, Scales(1.5, 5.5), Scales(1.5, 5.5), start=0.94987, steps=24)
-_SD3 = Family(SD3, Scales(3.5, 13.5), Scales(3.5, 13.5), start=0.85345, steps=33)
+_FLUX1_DEV = replace(_KONTEXT, add=Scale(5.5), start=0.94987, paper=_published(24, draws=1), references=0)
+_SD3 = Family(
+    architecture=SD3,
+    source=Scale(3.5),
+    replace=Scale(13.5),
+    add=Scale(13.5),
+    start=0.85345,
+    paper=_published(33, draws=1),
+)
 # Nothing is published for the rest. Each takes its nearest published relative's settings.
 _QWEN_2509 = replace(_QWEN, references=3, vision="edit_plus")
 _QWEN_2511 = replace(_QWEN_2509, reference_method="index_timestep_zero")
 _FLUX2 = replace(_KONTEXT, architecture=FLUX2)
 _OTHER = replace(_FLUX1_DEV, architecture=None)
-
-
-def _few_step(parent: Family, steps: int = 4) -> Family:
-    return replace(parent, replace=_UNGUIDED, add=_UNGUIDED, steps=steps, few_step=True)
-
 
 FAMILIES = {
     "flux1-kontext": _KONTEXT,

@@ -13,65 +13,62 @@ import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ..masks import concept_shares
-from .acceleration import UNCOMPILED
-from .architectures import Architecture, find_architecture
-from .checks import check_text_width
-from .concepts import Concepts
-from .hooks import ATTENTION, Attention, Block, Options, around_attention, around_block
-
-UNHOOKABLE = (
-    "keep and change need the attention blocks of a FLUX, Qwen-Image or SD3 model, and this model does not offer "
-    "them. Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
-)
-
-
-def hookable_architecture(model: ModelPatcher) -> Architecture:
-    architecture = find_architecture(model)
-    if architecture is None or not any(architecture.blocks(model.get_model_object("diffusion_model"))):
-        raise ValueError(UNHOOKABLE)
-    return architecture
+from ...masks import concept_shares
+from ..checks import UNHOOKABLE, hookable_architecture
+from ..models.concepts import Concepts
+from .chaining import ATTENTION, Attention, Block, Options, around_attention, around_block
+from .kernels import UNCOMPILED
 
 
 class ConceptStream:
-    """A forward hook that collects concept maps until they are taken."""
+    """Which concepts to run through which blocks, for latents of one size."""
 
     def __init__(
-        self, model: ModelPatcher, concepts: Concepts, size: torch.Size, blocks: slice | None = None, raw: bool = False
+        self, model: ModelPatcher, concepts: Concepts, size: torch.Size, blocks: range | None = None, raw: bool = False
     ) -> None:
-        architecture, self.transformer = hookable_architecture(model), model.get_model_object("diffusion_model")
-        depth, _ = architecture.blocks(self.transformer)
-        check_text_width(model, concepts.rows, "concepts")
-        self.architecture, self.concepts, self.size = architecture, concepts, size
-        self.blocks = range(depth)[blocks or slice(architecture.first_concept_block, None)]
-        if not self.blocks or (blocks and blocks.stop > depth):
-            raise ValueError(f"blocks must lie among this model's double blocks, 0 to {depth - 1}. Or leave it empty.")
-        self.standardise = architecture.standardise_scores and not raw
+        self.architecture = hookable_architecture(model)
+        self.transformer = model.get_model_object("diffusion_model")
+        depth, _ = self.architecture.blocks(self.transformer)
+        self.blocks = range(depth)[self.architecture.first_concept_block :] if blocks is None else blocks
+        self.concepts = concepts
+        self.size = size
+        self.standardise = self.architecture.standardise_scores and not raw
         self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
-        self.shares: list[Tensor] = []
+
+
+class MapRecorder:
+    """A forward hook for one prediction, which takes several passes when conditionings are combined."""
+
+    def __init__(self, stream: ConceptStream) -> None:
+        self.stream = stream
+        self.passes: list[_Forward] = []
 
     def __call__(self, options: Options, x: Tensor, inputs: dict[str, Any]) -> None:
-        if x.shape[-2:] == self.size:  # an area conditioning sees only a part of the picture
-            forward = _Forward(self, inputs)
-            for index in range(self.blocks[-1] + 1):
-                around_block(options, ("double_block", index), partial(forward.run, index in self.blocks))
+        if x.shape[-2:] != self.stream.size:  # an area conditioning sees only a part of the picture
+            return
+        forward = _Forward(self.stream, inputs)
+        self.passes.append(forward)
+        for index in range(self.stream.blocks[-1] + 1):
+            around_block(options, ("double_block", index), partial(forward.run, index in self.stream.blocks))
 
-    def take(self, batch: int) -> Tensor:
-        """[batch, concepts, rows, columns], averaged over the blocks and passes since the last call."""
-        if len(self.shares) < len(self.blocks):
+    def maps(self, batch: int) -> Tensor:
+        """[batch, concepts, rows, columns], averaged over the blocks and passes."""
+        shares = [share for forward in self.passes for share in forward.shares]
+        if len(shares) < len(self.stream.blocks):
             raise ValueError(UNHOOKABLE)
-        shares, self.shares = torch.cat(self.shares), []
-        return shares.unflatten(0, (-1, batch)).mean(0).unflatten(-1, self.grid)
+        return torch.cat(shares).unflatten(0, (-1, batch)).mean(0).unflatten(-1, self.stream.grid)
 
 
 class _Forward:
     """The concepts' state during one forward pass."""
 
     def __init__(self, stream: ConceptStream, inputs: dict[str, Any]) -> None:
-        self.stream, self.inputs = stream, inputs
+        self.stream = stream
+        self.inputs = inputs
         self.count = stream.concepts.rows.shape[1]
         self.state: dict[str, Any] = {}
         self.picture: list[Tensor] = []  # the current block's image keys, values and attention output
+        self.shares: list[Tensor] = []
 
     def run(self, scored: bool, block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
         text = args["txt"].shape[1]
@@ -125,13 +122,14 @@ class _Forward:
     ) -> Tensor:
         if not self.picture:
             return attention(q, k, v, heads, mask, **kw)
-        (keys, values, picture), self.picture = self.picture, []
+        keys, values, picture = self.picture
+        self.picture = []
         axis = _token_axis(kw)
         padding = q.shape[axis] - self.count
         q, k, v = (x.narrow(axis, 0, self.count) for x in (q, k, v))
         output = attention(q, torch.cat([k, keys], axis), torch.cat([v, values], axis), heads, **kw)
         if scored:
-            self.stream.shares.append(concept_shares(picture, output, self.stream.standardise))
+            self.shares.append(concept_shares(picture, output, self.stream.standardise))
         return F.pad(output, (0, 0, 0, padding))
 
 

@@ -2,9 +2,9 @@ from typing import Any
 
 from comfy_api.latest import io
 
-from ..vico_sampler.host.guider import EditSampler
+from ..vico_sampler.host.custom_sampler import EditGuider, EditSampler
 from .common import CATEGORY
-from .sides import build_guider, socket_inputs, widget_inputs
+from .loop_inputs import read_edit, socket_inputs, widget_inputs
 
 
 class VicoEditGuider(io.ComfyNode):
@@ -24,5 +24,5 @@ class VicoEditGuider(io.ComfyNode):
         )
 
     @classmethod
-    def execute(cls, **inputs: Any) -> io.NodeOutput:
-        return io.NodeOutput(build_guider(**inputs), EditSampler())
+    def execute(cls, **loop_inputs: Any) -> io.NodeOutput:
+        return io.NodeOutput(EditGuider(read_edit(**loop_inputs)), EditSampler())

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from .architectures import find_architecture
-from .hooks import Attention, Options, around_attention
+from ..models.architectures import find_architecture
+from .chaining import Attention, Options, around_attention
 
 
 class ReferenceCache:
@@ -31,7 +31,9 @@ class ReferenceCache:
         self.passes[key] += 1
         if not reusing:
             self.stored[key] = []
-        stored, layers, tokens = self.stored[key], iter(self.stored[key]), 0
+        stored = self.stored[key]
+        layers = iter(stored)
+        tokens = 0  # the reference's, known once the model has embedded its input
 
         def drop_reference(embedded: dict[str, Any]) -> dict[str, Any]:
             nonlocal tokens
@@ -59,8 +61,10 @@ class ReferenceCache:
 
 def cache_bytes(model: ModelPatcher, references: list[Tensor]) -> int:
     """The memory that caching these reference latents takes; 0 where the model's blocks cannot be hooked."""
-    architecture, transformer = find_architecture(model), model.get_model_object("diffusion_model")
-    if not references or architecture is None or not (layers := sum(architecture.blocks(transformer))):
+    architecture = find_architecture(model)
+    transformer = model.get_model_object("diffusion_model")
+    layers = sum(architecture.blocks(transformer)) if architecture else 0
+    if not references or not layers:
         return 0
     tokens = sum(len(latent) * math.prod(latent.shape[-2:]) for latent in references) // transformer.patch_size**2
     size = comfy.model_management.dtype_size(model.model.get_dtype_inference())

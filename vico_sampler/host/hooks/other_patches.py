@@ -2,24 +2,20 @@
 
 from comfy.model_patcher import ModelPatcher
 
-from .acceleration import prefer_cudnn
-from .architectures import find_architecture
-from .checks import check_model
+from ..models.architectures import find_architecture
 
 STEP_SKIPPERS = ("easycache", "lazycache")  # they skip one side only, and the two sides' errors must cancel
-WHOLE_MODEL_COMPILE = "torch.compile"  # it drops per-call hooks; acceleration.py compiles the blocks instead
+WHOLE_MODEL_COMPILE = "torch.compile"  # it drops per-call hooks; kernels.py compiles the blocks instead
 
 
-def prepare_model(model: ModelPatcher) -> ModelPatcher:
+def without_caches(model: ModelPatcher) -> ModelPatcher:
     """A clone that gives exact velocities, or an error that names the node to remove."""
-    check_model(model)
     _refuse_stateful_patches(model)
     model = model.clone()
     unwanted = [*STEP_SKIPPERS, *([WHOLE_MODEL_COMPILE] if find_architecture(model) else [])]
     for kind in model.wrappers:
         for key in unwanted:
             model.remove_wrappers_with_key(kind, key)
-    prefer_cudnn(model)
     return model
 
 

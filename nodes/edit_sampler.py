@@ -2,14 +2,17 @@ from typing import Any
 
 import comfy.sample
 import comfy.samplers
+import latent_preview
 import torch
 from comfy_api.latest import io
 
 from ..vico_sampler.filters import resize
-from ..vico_sampler.host.latents import pixel_size
-from ..vico_sampler.host.run import Progress, run_edit
+from ..vico_sampler.host.loading import Run
+from ..vico_sampler.host.models.vae import pixel_size
+from ..vico_sampler.host.sampling import sample_edit
+from ..vico_sampler.host.sigmas import scheduled_sigmas
 from .common import CATEGORY, latent_input, seed_input
-from .sides import build_guider, socket_inputs, widget_inputs
+from .loop_inputs import read_edit, socket_inputs, widget_inputs
 
 
 class VicoEditSampler(io.ComfyNode):
@@ -52,18 +55,14 @@ class VicoEditSampler(io.ComfyNode):
 
     @classmethod
     def execute(
-        cls, latent: dict[str, Any], seed: int, steps: int, scheduler: str, start: int, **inputs: Any
+        cls, latent: dict[str, Any], seed: int, steps: int, scheduler: str, start: int, **loop_inputs: Any
     ) -> io.NodeOutput:
-        if start > steps:
-            raise ValueError(f"start is {start}, but there are only {steps} steps. Set it to about 94% of steps.")
-        guider, source = build_guider(**inputs), latent["samples"]
-        model = guider.model_patcher
-        sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)[
-            -start - 1 :
-        ]
+        edit = read_edit(**loop_inputs)
+        source = latent["samples"]
+        sigmas = scheduled_sigmas(edit.model, scheduler, steps, start)
         noise = comfy.sample.prepare_noise(source, seed, latent.get("batch_index"))
-        progress = Progress(model, len(sigmas) - 1)
-        edited = run_edit(guider, source, noise, sigmas, seed, progress, latent.get("noise_mask"), keep_path=True)
-        path = torch.stack([source.to(edited.latent).expand_as(edited.latent), *edited.path], 1).flatten(0, 1)
-        mask = resize(edited.mask, pixel_size(model, source))[:, 0]
-        return io.NodeOutput({**latent, "samples": edited.latent}, mask, {"samples": path})
+        callback = latent_preview.prepare_callback(edit.model, len(sigmas) - 1)
+        edited, trace = sample_edit(edit, Run(source, noise, sigmas, seed, latent.get("noise_mask"), callback))
+        mask = resize(trace.mask, pixel_size(edit.model, source))[:, 0]
+        path = torch.stack([source.to(edited).expand_as(edited), *trace.path], 1).flatten(0, 1)
+        return io.NodeOutput({**latent, "samples": edited}, mask, {"samples": path})

@@ -4,7 +4,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
-from .checks import check_finite
+from ..checks import check_finite
 
 NAN_REMEDY = "Start ComfyUI with --fp32-vae, or load the VAE file again."
 

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.fx.experimental import _config as shape_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .architectures import find_architecture
-from .hooks import ATTENTION, Attention, Block, ForwardHook, Options, around_attention, around_block
+from ..models.architectures import find_architecture
+from .chaining import ATTENTION, Attention, Block, ForwardHook, Options, around_attention, around_block
 
 UNCOMPILED = "vicoedit_uncompiled"  # in a block's arguments: too small a call to be worth a graph
 HOPPER = 9

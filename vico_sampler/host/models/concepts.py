@@ -7,7 +7,7 @@ import torch
 from comfy.sd import CLIP
 from torch import Tensor
 
-from ..phrases import Phrases
+from ...phrases import Phrases
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,19 @@
-"""The inputs that VicoEditSampler and VicoEditGuider share, and the guider that they describe."""
+"""The inputs that VicoEditSampler and VicoEditGuider share, and the edit that they describe."""
 
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 
-from ..vico_sampler.host.conditioning import Conditioning, Side
-from ..vico_sampler.host.guidance import GuidanceSettings
-from ..vico_sampler.host.guider import EditGuider
-from ..vico_sampler.host.loop import Recipe
-from ..vico_sampler.schedule import HIGH_NOISE
+from ..vico_sampler.host.backdrop import Backdrop
+from ..vico_sampler.host.models.families import FAMILIES
+from ..vico_sampler.host.models.prompts import Conditioning, Prompt
+from ..vico_sampler.host.sampling import Edit, prepare_edit
+from ..vico_sampler.settings import PRESETS, Effort, Scale
 from .common import Guidance, model_input
+
+# The widgets open on VicoEdit's own defaults.
+BALANCED = PRESETS["balanced"].effort
+KONTEXT = FAMILIES["flux1-kontext"]
+QWEN = FAMILIES["qwen-image-edit"]
 
 
 def socket_inputs() -> list[io.Input]:
@@ -33,38 +38,43 @@ def socket_inputs() -> list[io.Input]:
 
 
 def widget_inputs() -> list[io.Input]:
-    def scale(name: str, default: float, tooltip: str, advanced: bool = False) -> io.Input:
+    def scale(name: str, default: float | None, tooltip: str, advanced: bool = False) -> io.Input:
         return io.Float.Input(name, default=default, min=0.0, max=100.0, step=0.1, tooltip=tooltip, advanced=advanced)
 
     return [
         io.Int.Input(
             "draws",
-            default=2,
+            default=BALANCED.draws,
             min=1,
             max=32,
             tooltip="Noise draws averaged in each step: VicoEdit's K, FlowEdit's n_avg.",
         ),
         io.Int.Input(
             "n_min",
-            default=0,
+            default=BALANCED.n_min,
             min=0,
             max=1000,
             tooltip="How many of the last steps sample the target alone. Style edits need it.",
         ),
         scale(
             "source_scale",
-            1.5,
+            KONTEXT.source.text,
             "The source's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG.",
         ),
         scale(
             "target_scale",
-            5.5,
+            KONTEXT.replace.text,
             "The target's guidance: built in on FLUX, where it replaces FluxGuidance; otherwise true CFG.",
         ),
-        scale("image_scale", 2.5, "The reference's own guidance, when reference_negative is connected.", advanced=True),
+        scale(
+            "image_scale",
+            QWEN.replace.image,
+            "The reference's own guidance, when reference_negative is connected.",
+            advanced=True,
+        ),
         io.Float.Input(
             "draws_until",
-            default=HIGH_NOISE,
+            default=BALANCED.draws_until,
             min=0.0,
             max=1.0,
             step=0.01,
@@ -74,7 +84,7 @@ def widget_inputs() -> list[io.Input]:
     ]
 
 
-def build_guider(
+def read_edit(
     model: ModelPatcher,
     source: Conditioning,
     target: Conditioning,
@@ -87,14 +97,12 @@ def build_guider(
     source_negative: Conditioning | None = None,
     target_negative: Conditioning | None = None,
     reference_negative: Conditioning | None = None,
-    guidance: GuidanceSettings | None = None,
-) -> EditGuider:
-    recipe = Recipe(
-        Side("source", source, source_scale, source_negative),
-        Side("target", target, target_scale, target_negative, reference_negative, image_scale),
+    guidance: Backdrop | None = None,
+) -> Edit:
+    return prepare_edit(
+        model,
+        Prompt("source", source, Scale(source_scale), source_negative),
+        Prompt("target", target, Scale(target_scale, image_scale), target_negative, reference_negative),
         guidance,
-        draws,
-        draws_until,
-        n_min,
+        Effort(draws=draws, draws_until=draws_until, n_min=n_min),
     )
-    return EditGuider(model, recipe)

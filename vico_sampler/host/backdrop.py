@@ -1,4 +1,4 @@
-"""The settings that VicoDPSGuidance passes on, and the method's guidance built from them."""
+"""How the backdrop is to be held, as VicoDPSGuidance passes it on, and the loop's parts that hold it."""
 
 import math
 from dataclasses import dataclass
@@ -10,23 +10,23 @@ from torch import Tensor
 from ..filters import resize
 from ..guidance import DPSGuidance, stable_step
 from ..region import Region
-from ..schedule import noise_draws
-from .concepts import Concepts
-from .decoder import Decoder
+from ..schedule import Schedule, noise_draws
+from ..settings import Method
+from .models.concepts import Concepts
+from .models.decoder import Decoder
 
 
-@dataclass(frozen=True)
-class GuidanceSettings:
+@dataclass(frozen=True, kw_only=True)
+class Backdrop:
     vae: VAE
     alpha: float
     tau: float
+    method: Method
     image: Tensor | None = None  # x0, [batch, 3, height, width]; without it, the decoded source latent
     concepts: Concepts | None = None
     mask: Tensor | None = None  # [batch, 1, height, width], 1 where the edit may happen
     centred: bool = False  # the mask is for a new subject, not round an old one
     sigma: float = 0.0
-    literal: bool = False  # the paper's target-side mask and fixed step
-    every: int = 1  # take the gradient on every nth step, counting back from the last
 
     def check(self, latent: Tensor) -> None:
         ratio = self.vae.spacial_compression_decode()
@@ -38,20 +38,22 @@ class GuidanceSettings:
                     f"guidance: its {name} holds {len(x)} items and latent {len(latent)}. Give one, or as many."
                 )
 
-    def build(self, decode: Decoder, z1: Tensor, steps: int, seed: int) -> DPSGuidance:
+    def guide(self, decode: Decoder, z1: Tensor, schedule: Schedule, seed: int) -> DPSGuidance:
         if self.image is None:
             pixels = torch.cat([decode(item) for item in z1.split(1)])
         else:
             image = self.vae.vae_encode_crop_pixels(self.image.movedim(1, -1)).movedim(-1, 1)
             pixels = self.vae.process_input(image).to(z1).expand(len(z1), -1, -1, -1)
-        guidance = DPSGuidance(decode, pixels, self.alpha)
-        if not self.literal:
-            guidance.largest_step, guidance.z1 = stable_step(decode, z1), z1
-        guidance.decoding = (left % self.every == 0 for left in reversed(range(steps)))
-        if self.sigma:
-            draws = noise_draws(seed, pixels.shape, stream=1)
-            guidance.measurement_noise = (math.sqrt(2) * self.sigma * draw.to(pixels) for draw in draws)
-        return guidance
+        noise = (math.sqrt(2) * self.sigma * draw.to(pixels) for draw in noise_draws(seed, pixels.shape, stream=1))
+        return DPSGuidance(
+            decode,
+            pixels,
+            self.alpha,
+            largest_step=stable_step(decode, z1) if self.method.latent_pull else None,
+            z1=z1 if self.method.latent_pull else None,
+            decoding=(left % schedule.guidance_every == 0 for left in reversed(range(schedule.steps))),
+            measurement_noise=noise if self.sigma else None,
+        )
 
     def region(self, allowed: Tensor) -> Region:
         if self.mask is not None:

@@ -1,0 +1,1 @@
+"""What the pack attaches to a forward pass, for that pass alone."""

@@ -1,0 +1,76 @@
+"""The one place where a run enters the host, which loads, patches and cleans up as for any sampler."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import comfy.samplers
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor
+
+from .checks import check_model, check_time_ranges
+from .hooks.chaining import Options
+from .hooks.kernels import prefer_cudnn
+from .hooks.other_patches import without_caches
+from .models.prompts import Conditioning
+
+Callback = Callable[[int, Tensor, Tensor, int], None]  # the host's: (step, preview, latent, steps)
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the host's samplers are given."""
+
+    latent: Tensor
+    noise: Tensor
+    sigmas: Tensor
+    seed: int
+    noise_mask: Tensor | None = None
+    callback: Callback | None = None
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A run once the host has prepared it: on the model's device, and in the model's own latent space."""
+
+    model: ModelPatcher
+    conds: dict[str, list[dict[str, Any]]]  # by the names that they were given under
+    options: Options
+    run: Run
+
+
+def prepare_model(model: ModelPatcher) -> ModelPatcher:
+    """A clone that gives exact velocities, on the quickest attention kernel."""
+    check_model(model)
+    model = without_caches(model)
+    prefer_cudnn(model)
+    return model
+
+
+def with_model_loaded(
+    model: ModelPatcher,
+    conditionings: dict[str, Conditioning],
+    run: Run,
+    work: Callable[[Loaded], tuple[Tensor, Result]],
+) -> tuple[Tensor, Result]:
+    """`work` returns a latent, which comes back in the VAE's space, and anything else, which comes back as it is."""
+    results: list[Result] = []  # the host hands back the latent alone
+
+    class Sampler(comfy.samplers.Sampler):
+        """Not a KSAMPLER, which would mix noise into the source before handing it over."""
+
+        def sample(
+            self, guider: Any, sigmas: Tensor, extra: dict[str, Any], callback: Callback | None, noise: Tensor,
+            latent: Tensor, noise_mask: Tensor | None = None, *args: Any, **kwargs: Any,
+        ) -> Tensor:  # fmt: skip
+            check_time_ranges(guider.conds, sigmas[:-1].tolist())
+            prepared = Run(latent, noise, sigmas, run.seed, noise_mask, callback)
+            latent, result = work(Loaded(guider.model_patcher, guider.conds, extra["model_options"], prepared))
+            results.append(result)
+            return latent
+
+    guider = comfy.samplers.CFGGuider(model)
+    guider.inner_set_conds(conditionings)
+    latent = guider.sample(run.noise, run.latent, Sampler(), run.sigmas, run.noise_mask, run.callback, seed=run.seed)
+    return latent, results.pop()

@@ -1,0 +1,172 @@
+"""One edit of a latent: check it, reserve its memory, have the host load the model, and run the loop."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import chain
+from typing import NamedTuple
+
+import comfy.model_management
+import comfy.utils
+import torch
+from comfy.model_patcher import ModelPatcher
+from torch import Tensor
+from tqdm import tqdm
+
+from ..filters import resize
+from ..masks import ANY_EDIT, ONE_SUBJECT, ConceptMask, DepartureMask
+from ..region import Region
+from ..sampler import Locate, Step, vico_edit
+from ..schedule import Schedule, noise_draws
+from ..settings import Effort
+from ..sides import Prediction, Replay
+from .backdrop import Backdrop
+from .checks import check_concepts, check_latent, check_prediction, check_sigmas, check_vae
+from .hooks.concept_stream import ConceptStream
+from .hooks.reference_cache import ReferenceCache, cache_bytes
+from .loading import Loaded, Run, prepare_model, with_model_loaded
+from .memory import memory_beside, with_reservation
+from .models.decoder import Decoder
+from .models.prompts import Conditioning, Prompt
+from .models.vae import pixel_size
+from .reference_probe import check_reads_references, probe_conditionings
+from .velocity import ModelSide
+
+KEPT_CONTRAST = 0.4  # in the live preview
+
+
+@dataclass(frozen=True)
+class Edit:
+    """All of an edit but its latent, noise and noise levels. The host caches it, so it holds no state of a run."""
+
+    model: ModelPatcher
+    source: Prompt
+    target: Prompt
+    backdrop: Backdrop | None
+    effort: Effort
+
+    @property
+    def references(self) -> list[Tensor]:
+        return self.source.reference_latents() + self.target.reference_latents()
+
+
+class Trace(NamedTuple):
+    mask: Tensor  # the last step's, [batch, 1, any, any]
+    path: list[Tensor]  # the latent after each step
+    sources: list[Prediction]  # for another edit of the same latent, with the same noise
+
+
+def prepare_edit(
+    model: ModelPatcher, source: Prompt, target: Prompt, backdrop: Backdrop | None, effort: Effort
+) -> Edit:
+    model = prepare_model(model)
+    if backdrop:
+        check_vae(model, backdrop.vae, "guidance: its vae")
+        if backdrop.concepts:
+            check_concepts(model, backdrop.concepts.rows)
+    return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort)
+
+
+def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tuple[Tensor, Trace]:
+    """The edited latent. `sources`, from an earlier trace, saves the source side's passes."""
+    run = _checked_batch(edit, run)
+    check_sigmas(run.sigmas.tolist())
+    schedule = Schedule(run.sigmas.tolist(), **asdict(edit.effort))
+
+    cached = cache_bytes(edit.model, edit.references) if schedule.reference_refresh > 1 else 0
+    cache = ReferenceCache(schedule.reference_refresh) if cached else None
+    working = edit.model.model.memory_required(run.latent.shape)
+    decoder = None
+    if edit.backdrop and edit.backdrop.alpha > 0:
+        decoder = Decoder(edit.backdrop.vae, edit.model.get_model_object("latent_format"))
+        working = max(working, decoder.fit(run.latent.shape[-2:], memory_beside(edit.model) - cached))
+
+    def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
+        z1 = loaded.run.latent.flatten(1, -3)
+        source, target = _sides(edit, loaded, cache)
+        steps = vico_edit(
+            z1,
+            Replay(sources) if sources else source,
+            target,
+            schedule,
+            _noise(loaded.run),
+            _locate(edit, z1),
+            edit.backdrop.guide(decoder, z1, schedule, run.seed) if edit.backdrop and decoder else None,
+            _region(edit, loaded.run),
+        )
+        return _follow(steps, schedule.steps, loaded)
+
+    conditionings: dict[str, Conditioning] = {}
+    for prompt in (edit.source, edit.target):
+        conditionings |= prompt.named() | probe_conditionings(edit.model, prompt)
+    latent, trace = with_model_loaded(with_reservation(edit.model, working + cached), conditionings, run, loop)
+    return latent.to(comfy.model_management.intermediate_device()), trace
+
+
+def _checked_batch(edit: Edit, run: Run) -> Run:
+    """One latent serves a batch of references."""
+    check_latent(edit.model, run.latent)
+    counts = {len(run.latent), *map(len, edit.references)}
+    if counts - {1, max(counts)}:
+        raise ValueError("latent and the reference latents hold different numbers of items. Give one, or as many.")
+    shape = (max(counts), *run.latent.shape[1:])
+    run = replace(run, latent=run.latent.expand(shape), noise=run.noise.expand(shape))
+    if edit.backdrop:
+        edit.backdrop.check(run.latent)
+    return run
+
+
+def _sides(edit: Edit, loaded: Loaded, cache: ReferenceCache | None) -> tuple[ModelSide, ModelSide]:
+    for prompt in (edit.source, edit.target):
+        check_reads_references(loaded, prompt)
+    source = ModelSide(loaded, edit.source, edit.effort.cfg_until, cache)
+    target = replace(source, prompt=edit.target)
+    if not (edit.backdrop and edit.backdrop.concepts):
+        return source, target
+    method = edit.backdrop.method
+    stream = ConceptStream(loaded.model, edit.backdrop.concepts, loaded.run.latent.shape[-2:], raw=method.raw_scores)
+    if method.source_maps:
+        source = replace(source, stream=stream)
+    return source, replace(target, stream=stream, maps_every_draw=method.maps_every_draw)
+
+
+def _noise(run: Run) -> Iterator[Tensor]:
+    """The host's noise is the first draw, unless DisableNoise left it blank."""
+    first = run.noise.flatten(1, -3)
+    for draw in chain([first] if first.any() else [], noise_draws(run.seed, first.shape)):
+        yield comfy.model_management.cast_to_device(draw, first.device, first.dtype)
+
+
+def _locate(edit: Edit, z1: Tensor) -> Locate:
+    departure = DepartureMask(z1, ONE_SUBJECT if edit.references else ANY_EDIT)
+    if not (edit.backdrop and edit.backdrop.concepts):
+        return departure
+    return ConceptMask(edit.backdrop.concepts.phrases, edit.backdrop.tau, pixel_size(edit.model, z1), departure)
+
+
+def _region(edit: Edit, run: Run) -> Region:
+    allowed = torch.ones_like(run.latent) if run.noise_mask is None else run.noise_mask
+    allowed = allowed.flatten(1, -3)[:, :1]
+    return edit.backdrop.region(allowed) if edit.backdrop else Region.of(allowed)
+
+
+def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, Trace]:
+    """Take the steps, with the host's cancelling, progress and preview."""
+    like, callback = loaded.run.latent, loaded.run.callback
+    path, sources = [], []
+    for i, step in enumerate(tqdm(steps, total=count, disable=not comfy.utils.PROGRESS_BAR_ENABLED)):
+        comfy.model_management.throw_exception_if_processing_interrupted()
+        last = i == count - 1
+        if i == 0 or last:  # looking waits for the GPU, and a NaN never leaves z
+            check_prediction(step.z)
+        path.append(step.z.view_as(like))
+        sources += step.sources
+        if callback:  # SamplerCustomAdvanced gives the last preview as its denoised output
+            callback(i, path[-1] if last else _faded(step).view_as(like), path[-1], count)
+    device = comfy.model_management.intermediate_device()
+    frames = [loaded.model.model.process_latent_out(z).to(device) for z in path]
+    return path[-1], Trace(step.edited.to(device), frames, sources)
+
+
+def _faded(step: Step) -> Tensor:
+    """What is being kept fades, so that the mask can be watched as it forms."""
+    return step.z0_hat * (KEPT_CONTRAST + (1 - KEPT_CONTRAST) * resize(step.edited, step.z.shape[-2:]))
