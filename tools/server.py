@@ -1,6 +1,5 @@
-"""A real ComfyUI on loopback, in a folder of its own, and a client for its HTTP API."""
+"""A real ComfyUI on loopback, in a folder of its own."""
 
-import io
 import shutil
 import socket
 import subprocess
@@ -10,49 +9,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import psutil
 import requests
 import torch
-from PIL import Image
 
+from .client import Client
+from .client import Workflow as Workflow
 from .environment import ROOT, find_host
 
 SHIPPED = {"__init__.py", "pyproject.toml", "nodes", "vico_sampler", "web", "locales", "workflows"}
 START_SECONDS = 300
-Workflow = dict[str, dict[str, Any]]  # ComfyUI's API format
 
 
 @dataclass
-class Server:
-    url: str
+class Server(Client):
     process: subprocess.Popen[bytes]
-
-    def call(self, method: str, path: str, **arguments: Any) -> requests.Response:
-        with requests.Session() as session:
-            session.trust_env = False  # a proxy cannot reach our loopback
-            response = session.request(method, self.url + path, timeout=60, **arguments)
-        if not response.ok:
-            raise ValueError(f"ComfyUI refused {path}: {response.text}")
-        return response
-
-    def upload(self, image: Image.Image, name: str) -> str:
-        image.save(buffer := io.BytesIO(), "PNG")
-        return self.call("POST", "/upload/image", files={"image": (name, buffer.getvalue())}).json()["name"]
-
-    def run(self, workflow: Workflow) -> dict[str, Any]:
-        """Queue a workflow, wait for it, and give its nodes' outputs."""
-        job = self.call("POST", "/prompt", json={"prompt": workflow}).json()["prompt_id"]
-        while job not in (history := self.call("GET", f"/history/{job}").json()):
-            time.sleep(0.25)
-        for kind, details in history[job]["status"]["messages"]:
-            if kind == "execution_error":
-                raise ValueError(f"{details['node_type']}: {details['exception_message'].strip()}")
-        return history[job]["outputs"]
-
-    def image(self, output: dict[str, Any]) -> Image.Image:
-        return Image.open(io.BytesIO(self.call("GET", "/view", params=output["images"][0]).content))
 
 
 def copy_part(names: set[str], destination: Path) -> None:
