@@ -63,6 +63,19 @@ def test_every_bad_row_is_named_before_a_model_loads(manifest, monkeypatch):
         evaluate("--model", "kontext", "--manifest", manifest)
 
 
+def test_a_mask_is_refused_by_name_and_an_empty_mask_cell_is_not(manifest):
+    text = HEADER.replace("\n", ",mask\n") + ROW + ROW.replace("\n", ",in/a.png\n")
+    manifest.write_text(text, encoding="utf-8")
+    with pytest.raises(ValueError, match=r"^[^\n]*line 3: mask is filled in.*Empty the cell.$"):
+        evaluate("--manifest", manifest)
+
+
+def test_a_guessed_encoding_is_announced(manifest, capsys):
+    manifest.write_bytes(SAVED["Excel, Windows-1252"])
+    read_manifest(manifest, 0, 0)
+    assert 'source_prompt reads "a café"' in capsys.readouterr().err
+
+
 def test_a_manifest_is_scored_with_what_weights_can_be_had_and_then_resumed(manifest, tmp_path, monkeypatch, capsys):
     def offline(*_, **__):
         raise OSError

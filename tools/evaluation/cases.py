@@ -8,7 +8,8 @@ from torch import Tensor
 from miniature import cases as procedural
 from miniature import scenes
 
-TASKS = ("replace", "add", "add across styles")
+from ..manifest import node_task
+
 CASES_PER_SEED = 100_000
 
 
@@ -26,7 +27,7 @@ class Case:
 
     @property
     def node_task(self) -> str:
-        return "replace" if self.task == "replace" else "add"
+        return node_task(self.task)
 
     @property
     def key(self) -> str:

@@ -4,7 +4,7 @@ import csv
 import re
 from pathlib import Path
 
-from .manifest import COLUMNS
+from ..manifest import COLUMNS
 
 PICTURES = (".jpg", ".jpeg", ".png")
 LIVE = ("cat", "dog")

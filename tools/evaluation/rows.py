@@ -16,8 +16,9 @@ from vicoedit.vico_sampler.pictures.framing import Box, bounds
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
 from ..host import run_node
+from ..manifest import TASKS
 from . import baselines
-from .cases import TASKS, Case
+from .cases import Case
 from .models import Models
 
 PAPER_STEPS = 50

@@ -12,8 +12,9 @@ from miniature.cases import score
 from vicoedit.vico_sampler.settings import PRESET_NAMES
 
 from .. import pictures
+from ..manifest import TASKS
 from . import report
-from .cases import TASKS, Case, miniature_case
+from .cases import Case, miniature_case
 from .manifest import read_manifest
 from .models import load_models
 from .rows import ROWS
