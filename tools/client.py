@@ -35,9 +35,10 @@ class Client:
     def run(self, workflow: Workflow, targets: list[str] | None = None) -> dict[str, Any]:
         """Queue a workflow, wait for it, and give its nodes' outputs. `targets` are the output nodes that must run."""
         queued = self.call("POST", "/prompt", json={"prompt": workflow, "partial_execution_targets": targets}).json()
-        if targets and queued["node_errors"]:  # the server accepts a job if any one of its outputs is valid
-            raise ValueError(f"ComfyUI refused part of the workflow: {' '.join(_node_faults(queued))}")
         job = queued["prompt_id"]
+        if targets and queued["node_errors"]:  # the server accepts a job if any one of its outputs is valid
+            self._cancel(job)
+            raise ValueError(f"ComfyUI refused part of the workflow: {' '.join(_node_faults(queued))}")
         while job in self._unfinished():
             time.sleep(POLL_SECONDS)
         history = self.call("GET", f"/history/{job}").json()
@@ -55,6 +56,10 @@ class Client:
 
     def image(self, output: dict[str, Any]) -> Image.Image:
         return Image.open(io.BytesIO(self.download(output["images"][0])))
+
+    def _cancel(self, job: str) -> None:
+        self.call("POST", "/queue", json={"delete": [job]})
+        self.call("POST", "/interrupt", json={"prompt_id": job})
 
     def _unfinished(self) -> list[str]:
         queue = self.call("GET", "/queue").json()

@@ -1,0 +1,1 @@
+"""`python tools/catalogue`: many edits on a running ComfyUI. It imports no torch, ComfyUI or pack."""
