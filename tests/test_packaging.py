@@ -11,6 +11,7 @@ from tools.environment import ROOT
 from vicoedit.nodes import NODES
 
 every_node = pytest.mark.parametrize("node", NODES, ids=lambda node: node.__name__)
+HAN = "[\u4e00-\u9fff]"
 
 # Workflows store widgets' values by position and links by output number. Append to these; never reorder.
 SIDES = "draws n_min source_scale target_scale image_scale draws_until"
@@ -40,18 +41,54 @@ def test_widgets_and_outputs_keep_their_places(node):
     assert [entry.io_type for entry in schema.outputs][: len(outputs)] == outputs
 
 
+def help_page(name):
+    return (ROOT / "web" / "docs" / f"{name}.md").read_text(encoding="utf-8")
+
+
+def chinese(name):
+    return json.loads((ROOT / "locales" / "zh" / f"{name}.json").read_text(encoding="utf-8"))
+
+
 @every_node
-def test_every_socket_is_explained_in_its_help_page_and_in_chinese(node):
+def test_every_socket_is_explained_in_its_help_page(node):
     schema = node.define_schema()
-    page = (ROOT / "web" / "docs" / f"{schema.node_id}.md").read_text(encoding="utf-8")
-    chinese = json.loads((ROOT / "locales" / "zh" / "nodeDefs.json").read_text(encoding="utf-8"))[schema.node_id]
+    page = help_page(schema.node_id)
     assert schema.description
     assert all(entry.tooltip and entry.tooltip in page for entry in schema.inputs + schema.outputs)
-    assert list(chinese["inputs"]) == [entry.id for entry in schema.inputs]
-    assert len(chinese["outputs"]) == len(schema.outputs)
-    assert all(
-        re.search("[\u4e00-\u9fff]", entry["tooltip"]) for entry in (chinese["inputs"] | chinese["outputs"]).values()
-    )
+    assert "|---" not in page  # a table's last column would lie outside the help panel
+
+
+@every_node
+def test_every_socket_is_explained_in_chinese(node):
+    schema = node.define_schema()
+    page, labels = help_page(f"{schema.node_id}/zh"), chinese("nodeDefs")[schema.node_id]
+    assert set(labels["inputs"]) == {entry.id for entry in schema.inputs}
+    assert len(labels["outputs"]) == len(schema.outputs)
+    for entry in (labels["inputs"] | labels["outputs"]).values():
+        assert re.search(HAN, entry["tooltip"])
+        assert re.search(rf"\*\*{entry['name']}\*\*.*{re.escape(entry['tooltip'])}", page)
+
+
+def test_chinese_texts_name_inputs_by_their_labels():
+    """A name in corner brackets is a label."""
+    nodes = chinese("nodeDefs")
+    labels = {entry["name"] for node in nodes.values() for entry in (node["inputs"] | node["outputs"]).values()}
+    texts = [*chinese("main")["vicoedit"].values(), *(help_page(f"{name}/zh") for name in nodes)]
+    assert set(re.findall("「([^{]+?)」", "\n".join(texts))) <= labels
+
+
+def test_a_translation_has_its_patterns_placeholders():
+    for english, translation in chinese("main")["vicoedit"].items():
+        assert sorted(re.findall(r"\{\w+\}", english)) == sorted(set(re.findall(r"\{\w+\}", translation)))
+
+
+def test_chinese_tooltips_ask_for_english_words():
+    """FLUX.1's T5 reads every Chinese phrase as the same unknown token."""
+    for node in chinese("nodeDefs").values():
+        for name in {"prompt", "source_prompt", "keep", "change"} & set(node["inputs"]):
+            advice, example = node["inputs"][name]["tooltip"].split("例如")
+            assert "英文" in advice
+            assert not re.search(HAN, example)
 
 
 def test_the_documented_example_runs_without_comfyui():
