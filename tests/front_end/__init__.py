@@ -1,0 +1,1 @@
+"""The pack in ComfyUI's real front end, in headless Chromium. Screenshots go to output/screenshots."""

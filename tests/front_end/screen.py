@@ -1,0 +1,129 @@
+"""What a user does and sees in the front end."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from playwright.sync_api import Page
+
+from tools.environment import OUTPUT
+from tools.evaluation.cases import miniature_case
+from tools.server import Server
+
+CASE = miniature_case(101, 1, "replace")
+QUICK = {"megapixels": 0.01, "steps": 2, "start": 2, "family": "auto"}
+
+LOAD = """async (workflow) => {
+  const tabs = app.extensionManager.workflow;
+  await app.loadGraphData(workflow, true, true, null, {openSource: "template"});
+  for (const tab of tabs.openWorkflows.slice(0, -2)) await tabs.closeWorkflow(tab);  // each one slows the page
+}"""
+SWAP_IN_THE_MINIATURE = """() => {
+  const graph = app.graph, miniature = graph.add(LiteGraph.createNode("VicoMiniatureLoader"));
+  miniature.pos = [0, 400];
+  for (const node of graph.nodes.filter((node) => node.properties.models)) {
+    const slot = miniature.findOutputSlotByType(node.outputs[0].type);
+    for (const link of (node.outputs[0].links ?? []).map((id) => graph.links[id])) {
+      miniature.connect(slot, graph.getNodeById(link.target_id), link.target_slot);
+    }
+    graph.remove(node);
+  }
+}"""
+SET = """([values, title]) => {
+  for (const node of app.graph.nodes.filter((node) => !title || node.title === title)) {
+    for (const widget of node.widgets ?? []) if (widget.name in values) widget.value = values[widget.name];
+  }
+}"""
+LISTEN_FOR_THE_END = """() => {
+  window.ending = null;
+  for (const event of ["execution_success", "execution_error"]) {
+    app.api.addEventListener(event, ({detail}) => (window.ending = detail), {once: true});
+  }
+}"""
+DRAWN_TEXT = """() => {
+  const {ctx} = app.canvas, drawn = [];
+  ctx.fillText = (text) => drawn.push(text);
+  app.canvas.draw(true, true);
+  delete ctx.fillText;
+  app.canvas.draw(true, true);
+  return drawn;
+}"""
+WIDGET_CENTRE = """([type, name]) => {
+  const [node] = app.graph.findNodesByType(type), {y} = node.widgets.find((widget) => widget.name === name);
+  return app.canvasPosToClientPos([node.pos[0] + node.size[0] / 2, node.pos[1] + y + 10]);
+}"""
+
+
+@dataclass
+class Screen:
+    page: Page
+    server: Server
+
+    def load(self, workflow):
+        """Open it in a new tab, as the template browser does."""
+        self.page.evaluate(LOAD, workflow)
+
+    def open(self, name):
+        template = self.server.call("GET", f"/api/workflow_templates/vicoedit/{name}.json").json()
+        self.load(template)
+        return template
+
+    def open_with_miniature(self, name, **values):
+        self.open(name)
+        self.page.evaluate(SWAP_IN_THE_MINIATURE)
+        self.set(**QUICK | values)
+
+    def set(self, title=None, /, **values):
+        self.page.evaluate(SET, [values, title])
+
+    def unmute(self):
+        self.page.evaluate("app.graph.nodes.forEach((node) => (node.mode = 0))")
+
+    def prompt(self):
+        return self.page.evaluate("app.graphToPrompt().then((prompt) => prompt.output)")
+
+    def press_run(self):
+        self.page.evaluate(LISTEN_FOR_THE_END)
+        self.page.get_by_test_id("queue-button").first.click()
+
+    def wait_for_the_end(self):
+        """The job's error message, if it failed."""
+        return self.page.wait_for_function("window.ending").json_value().get("exception_message", "").strip()
+
+    def run(self):
+        self.press_run()
+        return self.wait_for_the_end()
+
+    def drawn_text(self):
+        return self.page.evaluate(DRAWN_TEXT)
+
+    def click_widget(self, node_type, name):
+        self.page.mouse.click(*self.page.evaluate(WIDGET_CENTRE, [node_type, name]))
+
+    def configure(self, name, value):
+        self.page.evaluate("([name, value]) => app.extensionManager.setting.set(name, value)", [name, value])
+
+    @contextmanager
+    def in_chinese(self):
+        self._change_language("zh")
+        try:
+            yield
+        finally:
+            self._change_language("en")
+
+    def _change_language(self, locale):
+        """The host reloads the open workflow a little later, over any that was opened meanwhile."""
+        node = self.page.evaluate_handle("app.graph.nodes[0]")
+        self.configure("Comfy.Locale", locale)
+        self.page.wait_for_function("(node) => app.graph.nodes[0] !== node", arg=node)
+
+    def photograph(self, name):
+        self.page.screenshot(path=OUTPUT / "screenshots" / f"{name}.png")
+
+
+def nodes_of(prompt, *types):
+    return {key: node["inputs"] for key, node in prompt.items() if node["class_type"] in types}
+
+
+def key_of(prompt, title):
+    (key,) = (key for key, node in prompt.items() if node["_meta"]["title"] == title)
+    return key

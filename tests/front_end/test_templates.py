@@ -1,0 +1,136 @@
+"""Every template opens whole and readable, and a template of each shape runs."""
+
+import base64
+import io
+import itertools
+
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from miniature.cases import score
+from tools import pictures
+
+from .screen import CASE, key_of, nodes_of
+
+KONTEXT = {
+    "family": "flux1-kontext",
+    "task": "replace",
+    "preset": "balanced",
+    "megapixels": 1,
+    "restore_pixels": True,
+    "invert_reference_mask": False,
+}
+ADD = KONTEXT | {"task": "add", "change": "teapot"}
+INTENDED = {
+    "kontext_replace": KONTEXT | {"keep": "table, wall", "change": "mug, teapot", "strength": 1, "steps": 0, "seed": 0},
+    "kontext_add": ADD,
+    "kontext_add_in_style": ADD,
+    "kontext_fast": KONTEXT | {"preset": "fast"},
+    "kontext_preview_mask": KONTEXT,
+    "kontext_draft_captions": KONTEXT,
+    "qwen_replace": KONTEXT | {"family": "qwen-image-edit"},
+    "qwen_2511": KONTEXT | {"family": "qwen-image-edit-2511"},
+    "qwen_lightning": KONTEXT | {"family": "qwen-image-edit-lightning", "steps": 0},
+    "flux2_klein": KONTEXT | {"family": "flux2-klein"},
+    "kontext_separate_nodes": {"steps": 33, "start": 31, "draws": 2, "source_scale": 1.5, "target_scale": 5.5},
+    "flowedit_path": {"steps": 28, "start": 24, "draws": 1, "n_min": 0, "source_scale": 1.5, "target_scale": 5.5},
+}
+BOXES = "Object.fromEntries(app.graph.nodes.map((node) => [node.id, Array.from(node.getBounding())]))"
+DROP_FILE = """async (encoded) => {
+  const dataTransfer = new DataTransfer();
+  const bytes = Uint8Array.from(atob(encoded), (character) => character.charCodeAt(0));
+  dataTransfer.items.add(new File([bytes], "result.png", {type: "image/png"}));
+  app.canvas.canvas.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true, cancelable: true}));
+}"""
+
+
+def test_the_host_offers_every_template(server):
+    assert sorted(server.call("GET", "/api/workflow_templates").json()["vicoedit"]) == sorted(INTENDED)
+
+
+def assert_apart(boxes):
+    for (one, a), (other, b) in itertools.combinations(boxes.items(), 2):
+        assert any(a[i] + a[i + 2] <= b[i] or b[i] + b[i + 2] <= a[i] for i in (0, 1)), f"{one} overlaps {other}"
+
+
+@pytest.mark.parametrize("name", INTENDED)
+def test_a_template_opens_whole(server, screen, name):
+    template = screen.open(name)
+    screen.unmute()
+    screen.photograph(name)
+    prompt = screen.prompt()
+    assert len(prompt) == len(template["nodes"]) - 1  # all but the note
+    for node_type in {node["class_type"] for node in prompt.values()}:
+        required = server.call("GET", f"/object_info/{node_type}").json()[node_type]["input"]["required"]
+        assert all(set(required) <= set(inputs) for inputs in nodes_of(prompt, node_type).values())
+    links = [value for node in prompt.values() for value in node["inputs"].values() if isinstance(value, list)]
+    assert len(links) == len(template["links"])
+    (editor,) = nodes_of(prompt, "VicoEdit", "VicoEditSampler").values()
+    assert {key: editor[key] for key in INTENDED[name]} == INTENDED[name]
+
+    drawn = screen.drawn_text()
+    assert {"Before and after", "randomize"} <= set(drawn)
+    assert not any("2.0 only" in text for text in drawn)
+    assert screen.page.evaluate("app.canvas.ds.scale") >= 0.8
+    boxes = screen.page.evaluate(BOXES)
+    assert all(boxes[str(link[1])][0] <= boxes[str(link[3])][0] for link in template["links"])
+    assert_apart(boxes)
+    assert server.call("GET", f"/api/workflow_templates/vicoedit/{name}.jpg").content.startswith(b"\xff\xd8")
+    for loader in (node for node in template["nodes"] if "Loader" in node["type"]):
+        files = loader["properties"]["models"]
+        assert all(file["url"].endswith(file["name"]) for file in files)
+        assert all(file["name"].startswith(tuple(map(str, loader["widgets_values"]))) for file in files)
+
+
+def test_missing_models_are_offered_for_download(screen):
+    screen.open("qwen_lightning")
+    screen.page.get_by_test_id("error-overlay-see-errors").click()
+    expect(screen.page.get_by_test_id("missing-model-download")).to_have_count(4)
+    screen.photograph("downloads")
+    screen.configure("Comfy.RightSidePanel.IsOpen", False)
+
+
+@pytest.mark.parametrize(
+    "name", ["kontext_separate_nodes", "flowedit_path", "kontext_preview_mask", "kontext_fast", "qwen_lightning"]
+)
+def test_a_template_of_each_shape_runs_with_the_miniature(server, screen, name):
+    screen.open_with_miniature(name)
+    screen.unmute()
+    prompt = screen.prompt()
+    outputs = server.run(prompt)
+    saved = [server.image(outputs[key]) for key in nodes_of(prompt, "SaveImage", "SaveAnimatedWEBP")]
+    assert sorted(getattr(image, "n_frames", 1) for image in saved) == ([1, 3] if name == "flowedit_path" else [1])
+    (result,) = (image for image in saved if image.format == "PNG")
+    pair = server.image(outputs[key_of(prompt, "Before and after")])
+    before, after = (pair.crop((x, 0, x + result.width, pair.height)).tobytes() for x in (0, result.width))
+    assert before != after == result.tobytes()
+
+
+def test_reports_and_previews_have_room(screen):
+    screen.open_with_miniature("kontext_preview_mask", seed=4, threshold=0.3)
+    screen.unmute()
+    assert not screen.run()
+    expect(screen.page.get_by_placeholder("report")).to_have_count(2)
+    screen.photograph("preview_after_run")
+    assert_apart(screen.page.evaluate(BOXES))
+
+
+def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, screen):
+    words = {name: getattr(CASE, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}
+    screen.open_with_miniature("kontext_replace", **words, megapixels=0, steps=0, preset="fast")
+    screen.set("Reference", image="reference.png")
+    page, queued = screen.page, screen.prompt()
+    (save,) = nodes_of(queued, "SaveImage")
+    assert not screen.run()
+    output = page.wait_for_function("(key) => app.nodeOutputs[key]", arg=save).json_value()
+    png = server.call("GET", "/view", params=output["images"][0]).content
+    assert score(CASE.truth, pictures.to_tensor(Image.open(io.BytesIO(png))).movedim(-1, 1))["likeness"] > 0.6
+    screen.photograph("after_run")
+    (following,) = nodes_of(screen.prompt(), "VicoEdit").values()
+    assert following["seed"] != CASE.seed  # or a second Run would do nothing
+
+    page.evaluate("app.graph.clear()")
+    page.evaluate(DROP_FILE, base64.b64encode(png).decode())
+    page.wait_for_function("(count) => app.graph.nodes.length > count", arg=len(queued))
+    assert screen.prompt() == queued
