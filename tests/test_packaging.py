@@ -4,10 +4,11 @@ import json
 import re
 import subprocess
 import sys
+import venv
 
 import pytest
 
-from tools.environment import ROOT
+from tools.environment import ROOT, make_environment
 from vicoedit.nodes import NODES
 
 every_node = pytest.mark.parametrize("node", NODES, ids=lambda node: node.__name__)
@@ -100,3 +101,12 @@ def test_the_documented_example_runs_without_comfyui():
         [sys.executable, "-c", example + check], cwd=ROOT, check=True, capture_output=True, text=True
     )
     assert float(output.stdout) == pytest.approx(3, abs=0.1)
+
+
+def test_an_interrupted_set_up_is_made_again_and_a_finished_one_is_kept(tmp_path):
+    venv.create(tmp_path, with_pip=False)
+    python = make_environment(tmp_path)
+    subprocess.run([python, "-m", "pip", "--version"], check=True)
+    (tmp_path / "installed").touch()
+    assert make_environment(tmp_path) == python
+    assert (tmp_path / "installed").exists()

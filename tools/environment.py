@@ -33,12 +33,19 @@ def find_host(version: str | None = None) -> Path:
     return STATE / f"ComfyUI-{version or DEFAULT_HOST}"
 
 
+def make_environment(folder: Path) -> Path:
+    """Its Python. The stamp is written last, so an environment whose making was interrupted is made again."""
+    stamp = folder / "made.stamp"
+    if not stamp.exists():
+        venv.create(folder, with_pip=True, clear=True)
+        stamp.touch()
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
 def prepare(version: str | None, requirement_files: list[str]) -> tuple[Path, Path]:
     """The environment's Python and the host's folder, installing whatever is not there yet."""
     folder = STATE / "venv"
-    python = folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-    if not python.exists():
-        venv.create(folder, with_pip=True)
+    python = make_environment(folder)
     host = find_host(version)
     if host.parent == STATE and not host.exists():
         _download_host(python, host)
