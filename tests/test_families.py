@@ -8,6 +8,7 @@ from helpers import edit, encode, picture, sampled, watched
 
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
+from vicoedit.vico_sampler.settings import Scale
 
 # The models, and the passes that one draw takes with both captions.
 EXPECTED = {
@@ -97,18 +98,15 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
 
 
 @pytest.mark.parametrize("name", ["qwen-image-edit", "qwen-image-edit-2511"])
-def test_qwens_encodings_are_those_of_the_hosts_own_nodes(name):
+@pytest.mark.parametrize("size", [(150, 220), (1100, 1200)])
+def test_qwens_encodings_are_those_of_the_hosts_own_nodes_on_pictures_that_need_resizing(name, size):
     models, family = small.qwen(), FAMILIES[name]
-    if family.references == 1:
-        images = [picture(1, 1024, 1024)]
-        expected = TextEncodeQwenImageEdit.execute(models.clip, "a star", None, *images)[0]
-    else:
-        images = [picture(seed, 384, 384) for seed in (1, 2)]
-        expected = TextEncodeQwenImageEditPlus.execute(models.clip, "a star", None, *images)[0]
-    encoded = PromptEncoder(models.model, models.clip, family)._with_vision(
-        "a star", [x.movedim(-1, 1) for x in images]
-    )
-    assert torch.equal(encoded[0][0], expected[0][0])
+    node = TextEncodeQwenImageEdit if family.references == 1 else TextEncodeQwenImageEditPlus
+    images = [picture(seed, *size) for seed in range(min(2, family.references))]
+    expected = node.execute(models.clip, "a star", None, *images)[0]
+    latents, pictures = [torch.ones(1)] * len(images), [image.movedim(-1, 1) for image in images]
+    prompt = PromptEncoder(models.model, models.clip, family).target("a star", Scale(1.0), latents, pictures)
+    assert torch.equal(prompt.caption[0][0], expected[0][0])
 
 
 def test_every_reference_reaches_a_model_that_takes_several():

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import comfy.utils
 import node_helpers
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 from torch import Tensor
 
-from ...filters import resize
 from ...settings import Scale
 from ..checks import check_text_width
 from .architectures import has_embedded_guidance
@@ -19,7 +19,7 @@ from .families import Family
 Conditioning = list[list[Any]]
 
 VISION_SLOT = "<|vision_start|><|image_pad|><|vision_end|>"
-EDIT_PLUS_VISION_PIXELS = 384 * 384
+VISION_PIXELS: dict[str | None, int] = {"edit": 1024 * 1024, "edit_plus": 384 * 384}
 
 
 @dataclass(frozen=True)
@@ -116,9 +116,9 @@ class PromptEncoder:
         return self.texts[text]
 
     def _with_vision(self, text: str, pictures: Sequence[Tensor]) -> Conditioning:
+        pictures = [_to_area(picture, VISION_PIXELS[self.family.vision]) for picture in pictures]
         options = {}
         if self.family.vision == "edit_plus":
-            pictures = [_to_area(picture, EDIT_PLUS_VISION_PIXELS) for picture in pictures]
             text = "".join(f"Picture {number}: {VISION_SLOT}" for number in range(1, len(pictures) + 1)) + text
             options["llama_template"] = self.clip.tokenizer.llama_template_images.replace(VISION_SLOT, "")
         tokens = self.clip.tokenize(text, images=[picture.movedim(1, -1) for picture in pictures], **options)
@@ -126,5 +126,7 @@ class PromptEncoder:
 
 
 def _to_area(picture: Tensor, pixels: int) -> Tensor:
+    """As the host's own Qwen nodes scale a picture for the vision encoder."""
     scale = math.sqrt(pixels / math.prod(picture.shape[-2:]))
-    return resize(picture, [round(side * scale) for side in picture.shape[-2:]])
+    height, width = (round(side * scale) for side in picture.shape[-2:])
+    return comfy.utils.common_upscale(picture, width, height, "area", "disabled")
