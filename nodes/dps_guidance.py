@@ -5,8 +5,9 @@ from torch import Tensor
 from ..vico_sampler.host.backdrop import Backdrop
 from ..vico_sampler.host.models import concepts as encoded
 from ..vico_sampler.host.models.families import Family
+from ..vico_sampler.host.request import Settings
 from ..vico_sampler.pictures.inputs import allowed_areas, read_images, split_alpha
-from ..vico_sampler.settings import METHODS
+from ..vico_sampler.settings import METHODS, TASKS
 from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
 
 
@@ -56,6 +57,14 @@ class VicoDPSGuidance(io.ComfyNode):
                     "concepts", optional=True, tooltip="From VicoEdit Concept Encode. Without them, the word-free mask."
                 ),
                 mask_input(),
+                io.Combo.Input(
+                    "task",
+                    options=TASKS,
+                    default=Settings.task,
+                    optional=True,
+                    advanced=True,
+                    tooltip="add keeps a new subject clear of the mask's edge.",
+                ),
             ],
             outputs=[Guidance.Output(display_name="guidance", tooltip="For VicoEdit Sampler or VicoEdit Guider.")],
         )
@@ -71,6 +80,7 @@ class VicoDPSGuidance(io.ComfyNode):
         image: Tensor | None = None,
         concepts: encoded.Concepts | None = None,
         mask: Tensor | None = None,
+        task: str = Settings.task,
     ) -> io.NodeOutput:
         backdrop = Backdrop(
             vae=vae,
@@ -80,6 +90,7 @@ class VicoDPSGuidance(io.ComfyNode):
             image=None if image is None else split_alpha(read_images(image, "image"))[0],
             concepts=concepts,
             mask=allowed_areas(mask),
+            task=task,
             sigma=sigma,
         )
         return io.NodeOutput(backdrop)

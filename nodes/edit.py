@@ -9,7 +9,7 @@ from ..vico_sampler.host.report import write_report
 from ..vico_sampler.host.request import Models, Settings, make_request
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
 from ..vico_sampler.pictures.job import Job
-from ..vico_sampler.settings import PRESET_NAMES
+from ..vico_sampler.settings import PRESET_NAMES, TASKS
 from .common import CATEGORY, clip_input, mask_input, model_input, phrase_inputs, seed_input
 
 
@@ -83,7 +83,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "task",
-                    options=["replace", "add"],
+                    options=TASKS,
                     default=Settings.task,
                     advanced=True,
                     tooltip="add guides a little harder, and keeps a new subject clear of the mask's edge.",

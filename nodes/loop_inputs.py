@@ -12,6 +12,7 @@ from .common import Guidance, model_input
 
 # The widgets open on VicoEdit's own defaults.
 BALANCED = PRESETS["balanced"].effort
+FAST = PRESETS["fast"].effort
 KONTEXT = FAMILIES["flux1-kontext"]
 QWEN = FAMILIES["qwen-image-edit"]
 
@@ -81,6 +82,26 @@ def widget_inputs() -> list[io.Input]:
             advanced=True,
             tooltip="Below this noise level, take one draw. 0 takes all of them at every step, as the papers do.",
         ),
+        io.Int.Input(
+            "reference_refresh",
+            default=BALANCED.reference_refresh,
+            min=1,
+            max=32,
+            optional=True,
+            advanced=True,
+            tooltip=f"Recompute the reference on every nth pass, and reuse it between. 1 is exact; fast uses "
+            f"{FAST.reference_refresh}.",
+        ),
+        io.Float.Input(
+            "cfg_until",
+            default=BALANCED.cfg_until,
+            min=0.0,
+            max=1.0,
+            step=0.01,
+            optional=True,
+            advanced=True,
+            tooltip=f"Below this noise level, skip the negative passes. 0 is exact; fast uses {FAST.cfg_until}.",
+        ),
     ]
 
 
@@ -94,6 +115,8 @@ def read_edit(
     target_scale: float,
     image_scale: float,
     draws_until: float,
+    reference_refresh: int = BALANCED.reference_refresh,
+    cfg_until: float = BALANCED.cfg_until,
     source_negative: Conditioning | None = None,
     target_negative: Conditioning | None = None,
     reference_negative: Conditioning | None = None,
@@ -104,5 +127,7 @@ def read_edit(
         Prompt("source", source, Scale(source_scale), source_negative),
         Prompt("target", target, Scale(target_scale, image_scale), target_negative, reference_negative),
         guidance,
-        Effort(draws=draws, draws_until=draws_until, n_min=n_min),
+        Effort(
+            draws=draws, draws_until=draws_until, n_min=n_min, reference_refresh=reference_refresh, cfg_until=cfg_until
+        ),
     )

@@ -1,7 +1,12 @@
+import os
+from importlib import import_module
+
 import pytest
 import torch
 
-import tools.host  # noqa: F401  (makes the host and the pack importable)
+# The tests compare to float32's last digits, so their host stays on the CPU. The servers that they start use any GPU.
+os.environ["VICOEDIT_CPU"] = "1"
+import_module("tools.host")  # makes the host and the pack importable
 
 
 @pytest.fixture(autouse=True)

@@ -15,11 +15,13 @@ from comfy_extras.nodes_cfg import CFGNorm
 from comfy_extras.nodes_easycache import EasyCacheNode, LazyCacheNode
 from comfy_extras.nodes_flux import FluxKVCache
 from comfy_extras.nodes_model_advanced import ModelSamplingAuraFlow
-from helpers import concepts, edit, encode, guidance, picture, sample, sampled, watched
+from helpers import concepts, edit, encode, guidance, overlap, picture, sample, sampled, watched
 from safetensors.torch import load_file
 
+from miniature.cases import make_cases
 from miniature.load import WEIGHTS
 from tools.random_weights import randomise
+from vicoedit.vico_sampler.host.hooks.chaining import around_attention
 
 
 @pytest.fixture
@@ -56,6 +58,24 @@ def test_lora(models):
     lora = {f"diffusion_model.{layer}.lora_up.weight": up, f"diffusion_model.{layer}.lora_down.weight": down}
     weights[f"{layer}.weight"] += up @ down
     assert_same_edit(models, comfy.sd.load_lora_for_models(models.model, None, lora, 1, 0)[0], weights)
+
+
+def test_in_bfloat16_the_transformer_and_the_concept_stream_give_float32s_edit(models):
+    half = comfy.sd.load_diffusion_model_state_dict(miniature_weights(), {"dtype": torch.bfloat16})
+    half.set_model_compute_dtype(torch.bfloat16)
+    seen = set()
+    around_attention(
+        half.model_options["transformer_options"], lambda run, q, *a, **k: seen.add(q.dtype) or run(q, *a, **k)
+    )
+    source = make_cases(1, 3).source.movedim(1, -1)
+    latent = models.vae.encode(source)
+    (result, mask), (expected, expected_mask) = (
+        with_concepts(models, model=model, latent={"samples": latent}) for model in (half, models.model)
+    )
+    assert seen == {torch.bfloat16}
+    assert result.dtype == torch.float32
+    assert 0 < (result - expected).norm() < 0.1 * (expected - latent).norm()
+    assert overlap(mask, expected_mask) > 0.9
 
 
 def test_plain_fp8(models):

@@ -1,6 +1,7 @@
 """Seeds, progress, cancelling, the custom-sampler nodes and FlowEdit's extras."""
 
 import gc
+import itertools
 
 import comfy.cli_args
 import comfy.model_management
@@ -103,6 +104,21 @@ def test_the_preview_fades_what_is_being_kept(models):
     z1 = models.model.model.process_latent_in(latent)
     assert torch.allclose(shown[0].cpu(), 0.4 * z1)
     assert torch.allclose(shown[1].cpu(), z1)
+
+
+@pytest.mark.parametrize("build", [small_models.flux1, small_models.qwen])
+def test_a_batch_loads_each_model_as_often_as_the_architecture_page_says(build, monkeypatch):
+    models, loaded = build(), []
+    names = {models.vae.patcher.model: "vae", models.clip.patcher.model: "clip", models.model.model: "model"}
+    load = comfy.model_management.load_models_gpu
+
+    def note(patchers, *args, **kwargs):
+        loaded.append(names[patchers[0].model])
+        return load(patchers, *args, **kwargs)
+
+    monkeypatch.setattr(comfy.model_management, "load_models_gpu", note)
+    edit(models, image=picture(batch=2), reference=picture(1, batch=2), change="ball", steps=1)
+    assert [name for name, _ in itertools.groupby(loaded)] == ["vae", "clip", "model", "vae"]
 
 
 def cancel():

@@ -1,11 +1,13 @@
 """The speed-ups do what they claim and nothing else. Times belong to the benchmark."""
 
+from itertools import groupby
+
 import pytest
 import small_models
 import torch
 from comfy_api.torch_helpers import set_torch_compile_wrapper
 from comfy_extras.nodes_torch_compile import TorchCompileModel
-from helpers import edit, encode, picture, watched
+from helpers import edit, encode, picture, sample, watched
 from torch._dynamo.testing import CompileCounter
 
 from tools.bench.literal import literal_edit
@@ -64,13 +66,37 @@ def test_fast_drops_the_negative_passes_at_low_noise():
     ]
 
 
-def test_guidance_goes_through_the_tiny_decoder_when_there_is_one():
-    models = small_models.flux1()._replace(vae=small_models.flux_vae())
-    own, tiny = (
-        edit(models, guidance_vae=vae, restore_pixels=False, keep="a, b, c, d, e, f, g", change="h")[0]
-        for vae in (None, small_models.miniature().vae)
+def test_guidance_differentiates_the_tiny_decoder_and_not_the_models_own():
+    models, tiny = small_models.flux1()._replace(vae=small_models.flux_vae()), small_models.miniature().vae
+    differentiated = set()
+
+    def note(module, inputs, output):
+        if torch.is_tensor(output) and output.requires_grad:
+            differentiated.add(type(module))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        edit(models, guidance_vae=tiny)
+    assert type(tiny.first_stage_model.taesd_decoder) in differentiated
+    assert type(models.vae.first_stage_model.decoder) not in differentiated
+
+
+def test_the_sampler_node_has_the_fast_presets_levers():
+    models, queries = small_models.qwen(), []
+    model, calls = watched(models.model)
+    around_attention(
+        model.model_options["transformer_options"],
+        lambda run, q, *a, **k: queries.append(q.shape[2]) or run(q, *a, **k),
     )
-    assert not torch.equal(own, tiny)
+    empty, target = encode(models, ""), encode(models, "a star", picture(1))
+    inputs = {"source_negative": empty, "target_negative": empty, "reference_refresh": 2, "cfg_until": 0.6}
+    sample(models, model=model, target=target, **inputs)
+    assert [len(list(passes)) for _, passes in groupby(calls, lambda call: call["t"])] == [4, 4, 2]
+    image_tokens = [
+        tokens - call["text"].shape[1]
+        for call, tokens in zip(calls, queries[::3], strict=True)
+        if "ref_latents" in call
+    ]
+    assert image_tokens == [8, 4, 8]
 
 
 @pytest.mark.parametrize("build", [small_models.flux1, small_models.qwen])

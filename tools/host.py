@@ -1,6 +1,7 @@
 """Importing this module makes ComfyUI, the pack (as `vicoedit`) and the miniature importable."""
 
 import importlib.util
+import os
 import sys
 from typing import Any
 
@@ -13,7 +14,7 @@ sys.path[:0] = [str(find_host()), str(ROOT / "tests")]
 
 import comfy.cli_args  # noqa: E402
 
-comfy.cli_args.args.cpu = not torch.accelerator.is_available()
+comfy.cli_args.args.cpu = "VICOEDIT_CPU" in os.environ or not torch.accelerator.is_available()
 importlib.import_module("comfy.utils").set_progress_bar_enabled(False)
 
 _spec = importlib.util.spec_from_file_location("vicoedit", ROOT / "__init__.py")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 HIGH_NOISE = 0.85  # above this the layout is decided, and single draws of the velocity are unsteady
+TASKS = ["replace", "add"]
 
 
 @dataclass(frozen=True)

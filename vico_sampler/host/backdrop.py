@@ -22,10 +22,10 @@ class Backdrop:
     alpha: float
     tau: float
     method: Method
+    task: str
     image: Tensor | None = None  # x0, [batch, 3, height, width]; without it, the decoded source latent
     concepts: Concepts | None = None
     mask: Tensor | None = None  # [batch, 1, height, width], 1 where the edit may happen
-    centred: bool = False  # the mask is for a new subject, not round an old one
     sigma: float = 0.0
 
     def check(self, latent: Tensor) -> None:
@@ -58,4 +58,4 @@ class Backdrop:
     def region(self, allowed: Tensor) -> Region:
         if self.mask is not None:
             allowed = allowed * resize(self.mask, allowed.shape[-2:]).to(allowed)
-        return Region.of(allowed, self.centred)
+        return Region.of(allowed, centred=self.task == "add")

@@ -132,7 +132,7 @@ def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Back
         image=scene.picture(request.job) if method.compares_with_picture else None,
         concepts=concepts,
         mask=None if allowed is None else scene.frame.mask(allowed),
-        centred=request.settings.task == "add",
+        task=request.settings.task,
     )
 
 
