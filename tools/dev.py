@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--host", choices=PINNED_HOSTS, help="a pinned ComfyUI, in place of COMFYUI_PATH or the default")
     commands = top.add_subparsers(dest="command", required=True)
 
-    demo = commands.add_parser("demo", help="one edit through a real ComfyUI server")
+    demo = commands.add_parser("demo", help="edits through a real ComfyUI server")
     demo.add_argument("--model", choices=MODELS, default="miniature", help="kontext and qwen download released weights")
     demo.add_argument("--image", type=_path, help="the photograph")
     demo.add_argument("--reference", type=_path, help="a picture of the subject")
@@ -47,11 +47,14 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument("--vram", type=float, metavar="GIB", help="cap the GPU's memory")
 
     evaluate = commands.add_parser("evaluate", help="score presets, ablations and alternatives")
-    evaluate.add_argument("--model", choices=MODELS, default="miniature")
+    evaluate.add_argument("--model", choices=[*MODELS, "studio"], default="miniature")
+    evaluate.add_argument("--vae", type=_path, help="the studio's autoencoder; default: stabilityai/sd-vae-ft-mse")
+    evaluate.add_argument("--megapixels", type=float, nargs="+", default=[0.25], help="the studio's working sizes")
+    evaluate.add_argument("--pairs", nargs="+", help="the studio's pairs; default: all")
     evaluate.add_argument("--cases", type=_count, help="default: 16 a row, or the whole manifest")
     evaluate.add_argument("--seed", type=int, default=1)
     evaluate.add_argument("--rows", nargs="+", help="default: all, or the three presets with a manifest")
-    evaluate.add_argument("--tasks", nargs="+", choices=["replace", "add", "add across styles"])
+    evaluate.add_argument("--tasks", nargs="+", choices=["replace", "add", "add across styles", "same kind", "remove"])
     evaluate.add_argument(
         "--manifest", type=_path, help="a CSV file of your own cases, scored with the paper's metrics"
     )

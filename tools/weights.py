@@ -28,3 +28,10 @@ def fetch(model: str) -> dict[str, list[Path]]:
             path = Path(hf_hub_download(f"{owner}/{repository}", name, revision=revision))
         files.setdefault(file["directory"], []).append(path)
     return files
+
+
+def studio_vae() -> Path:
+    """A released autoencoder with FLUX.1's architecture and 4 channels."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("stabilityai/sd-vae-ft-mse", "diffusion_pytorch_model.safetensors"))

@@ -1,0 +1,91 @@
+"""The studio's pairs through the VicoEdit node, with an ideal editor in the model's place."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+from comfy.sd import VAE
+from torch import Tensor
+from tqdm import tqdm
+
+from studio.autoencoders import load_vae
+from studio.ideal import SUBJECT_WORD, ideal_clip, ideal_model
+from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mistake
+from studio.scores import score, score_grain
+from vicoedit.nodes import VicoEdit
+from vicoedit.vico_sampler.pictures.framing import plan_frame
+
+from .. import pictures, weights
+from ..host import run_node
+from ..tables import markdown_table
+from .report import Scores
+
+WORDS = {"keep": "table, wall", "change": SUBJECT_WORD}
+LARGE = (2688, 3456)  # three times the pairs' own size
+
+
+def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, **inputs: Any) -> Tensor:
+    """`seed` also draws the editor's drift. The editor never looks at the reference."""
+    defaults = {
+        "model": ideal_model(vae, pair, drift_seed=seed),
+        "clip": ideal_clip(),
+        "image": pair.before.movedim(1, -1),
+        "reference": pair.after.movedim(1, -1),
+        "prompt": "a product on a table by a wall",
+    }
+    return run_node(VicoEdit, vae=vae, megapixels=megapixels, seed=seed, **defaults | inputs)[0].movedim(-1, 1)
+
+
+def resized_answer(vae: VAE, pair: Pair, megapixels: float, seed: int) -> Tensor:
+    """What the working size itself allows."""
+    size = pair.after.shape[-2:]
+    return pair.resized(plan_frame(size, None, megapixels, 16).size).resized(size).after
+
+
+@dataclass(frozen=True)
+class Row:
+    edit: Callable[[VAE, Pair, float, int], Tensor]
+    prepare: Callable[[Pair], Pair] = lambda pair: pair
+    score: Callable[[Tensor, Pair], Scores] = score
+
+
+ROWS = {
+    "words": Row(partial(ideal_edit, **WORDS)),
+    "no-words": Row(ideal_edit),
+    "fast": Row(partial(ideal_edit, preset="fast", **WORDS)),
+    "mistake": Row(lambda vae, pair, *size_and_seed: ideal_edit(vae, with_mistake(pair), *size_and_seed, **WORDS)),
+    "resized-answer": Row(resized_answer),
+    "large-grainy": Row(ideal_edit, lambda pair: grainy(pair.resized(LARGE)), score_grain),
+    "large-clean": Row(ideal_edit, lambda pair: pair.resized(LARGE), score_grain),
+}
+
+
+@torch.inference_mode()
+def evaluate(options: Namespace) -> None:
+    rows, pairs = options.rows or list(ROWS), options.pairs or PAIRS
+    for option, given, known in (("--rows", rows, list(ROWS)), ("--pairs", pairs, PAIRS)):
+        if unknown := set(given) - set(known):
+            raise ValueError(f"{option}: the studio has no {min(unknown)}. Choose from {', '.join(known)}.")
+    file = options.vae or weights.studio_vae()
+    vae, folder = load_vae(file), options.out / "studio" / file.stem
+    results = {}
+    for row, megapixels, name in tqdm(list(product(rows, options.megapixels, pairs)), unit="edit"):
+        pair = ROWS[row].prepare(load_pair(name))
+        path = folder / row / f"{name}-{megapixels:g}-{options.seed}.png"
+        if not path.exists():
+            pictures.write(ROWS[row].edit(vae, pair, megapixels, options.seed).movedim(1, -1), path)
+        label = f"{name} (held out)" if name in HELD_OUT else name
+        results[row, f"{megapixels:g}", label] = ROWS[row].score(pictures.read(path).movedim(-1, 1), pair)
+    metrics = list(dict.fromkeys(metric for scores in results.values() for metric in scores))
+    lines = [
+        [*key, *(f"{scores[metric]:.2f}" if metric in scores else "" for metric in metrics)]
+        for key, scores in results.items()
+    ]
+    title = f"Measured on the studio's ideal editor, not a model, with {file.name}; seed {options.seed}."
+    text = f"{title}\n\n{markdown_table(['Row', 'Megapixels', 'Pair', *metrics], lines)}\n"
+    (folder / "table.md").write_text(text, encoding="utf-8")
+    print(f"{text}\nThe table and every result are in {folder}")
