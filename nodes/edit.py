@@ -123,7 +123,8 @@ class VicoEdit(io.ComfyNode):
                 io.Vae.Input(
                     "guidance_vae",
                     optional=True,
-                    tooltip="A tiny VAE of the same family, such as taef1, to guide through. It saves time and memory.",
+                    tooltip="Also hold the backdrop through this VAE's decoder, such as taef1. With paper, it "
+                    "stands in for vae, and saves time and memory.",
                 ),
             ],
             outputs=[

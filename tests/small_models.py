@@ -5,8 +5,12 @@ import json
 from functools import cache
 from typing import NamedTuple
 
+import comfy.sd
 import comfy.text_encoders.flux as flux_text
 import comfy.text_encoders.sd3_clip as sd3_text
+import torch
+from comfy.taesd.taehv import TAEHV
+from comfy.taesd.taesd import TAESD
 
 from miniature import load
 from tools.random_weights import (
@@ -18,6 +22,7 @@ from tools.random_weights import (
     random_model,
     random_qwen_clip,
     random_qwen_vae,
+    randomise,
 )
 
 WIDTH = 32
@@ -77,6 +82,17 @@ def qwen_clip():
 @cache
 def flux_vae():
     return random_flux_vae(32)
+
+
+@cache
+def tiny_qwen_vae():
+    return comfy.sd.VAE(randomise(TAEHV(latent_channels=16)).state_dict())
+
+
+@cache
+def tiny_flux2_vae():
+    weights = randomise(TAESD(latent_channels=128)).state_dict() | {"vae_shift": torch.tensor(0.0)}
+    return comfy.sd.VAE(weights, metadata={"tae_latent_channels": 128})
 
 
 @cache

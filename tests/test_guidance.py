@@ -4,26 +4,32 @@ import comfy.latent_formats
 import pytest
 import small_models
 import torch
-from helpers import guidance, picture, sampled
+from helpers import edit, guidance, picture, sampled
 
 from miniature.cases import make_cases
-from vicoedit.vico_sampler import DPSGuidance, stable_step
-from vicoedit.vico_sampler.guidance import gradient
+from vicoedit.vico_sampler import DPSGuidance, LatentPull
+from vicoedit.vico_sampler.guidance import gradient_is_sound, loss_and_gradient
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 DECODERS = {
     "flux": lambda: (small_models.flux_vae(), comfy.latent_formats.Flux()),
     "flux2": lambda: (small_models.flux2(klein=True).vae, comfy.latent_formats.Flux2()),
     "qwen": lambda: (small_models.qwen().vae, comfy.latent_formats.Wan21()),
+    "qwen's tiny": lambda: (small_models.tiny_qwen_vae(), comfy.latent_formats.Wan21()),
+    "taef2": lambda: (small_models.tiny_flux2_vae(), comfy.latent_formats.Flux2()),
     "taesd": lambda: (small_models.miniature().vae, comfy.latent_formats.Flux()),
 }
 every_decoder = pytest.mark.parametrize("name", DECODERS)
 
 
+def gradient(*arguments):
+    return loss_and_gradient(*arguments)[1]
+
+
 def problem(name):
     vae, latents = DECODERS[name]()
     z = torch.randn(1, vae.latent_channels, 4, 4)
-    side = 4 * vae.spacial_compression_decode()
+    side = 4 * latents.spacial_downscale_ratio
     return vae, latents, z, torch.rand(1, 3, side, side) * 2 - 1, torch.rand(1, 1, side, side).round()
 
 
@@ -45,8 +51,9 @@ def test_the_gradient_matches_finite_differences_of_the_hosts_own_decoder(name):
 def test_short_of_memory_the_same_gradient_is_had_from_fewer_saved_activations(name):
     vae, latents, z, pixels, keep = problem(name)
     roomy, short = Decoder(vae, latents), Decoder(vae, latents)
-    assert short.fit((128, 128), available=0) < roomy.fit((128, 128), available=float("inf"))
-    assert short.saved_per_cell() < 0.6 * roomy.saved_per_cell()
+    assert short.fit((128, 128), available=0) <= roomy.fit((128, 128), available=float("inf"))
+    # Most of the tiny video decoder's activations lie outside its blocks.
+    assert short.saved_per_cell() < (0.9 if name == "qwen's tiny" else 0.6) * roomy.saved_per_cell()
     assert torch.allclose(gradient(short, z, pixels, keep), gradient(roomy, z, pixels, keep), atol=1e-5)
 
 
@@ -60,51 +67,71 @@ def test_the_copy_is_untouched_by_the_hosts_offloading():
         assert layer.weight_function == [torch.zeros_like]
 
 
-def test_a_wrong_gradient_is_refused():
+def test_a_wrong_gradient_is_refused(monkeypatch):
+    models = small_models.miniature()
+    decoder = models.vae.first_stage_model.taesd_decoder
+    monkeypatch.setitem(decoder._modules, "0", MostlyDetached())
     with pytest.raises(ValueError, match=r"vae: its decoder's gradient disagrees"):
-        stable_step(lambda z: 3 * z.detach() + z, torch.randn(1, 3, 8, 8))
+        sampled(models, guidance=guidance(models))
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_a_half_precision_vae_gives_the_same_step(dtype):
-    vae, latents, z, *_ = problem("qwen")
-    exact = stable_step(Decoder(vae, latents), z)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vae, "vae_dtype", dtype)
-        assert float(stable_step(Decoder(vae, latents), z)) == pytest.approx(float(exact), rel=0.2)
+class MostlyDetached(torch.nn.Module):
+    def forward(self, x):
+        return 0.8 * x.detach() + 0.2 * x
 
 
-def test_the_stable_step_is_half_the_inverse_of_a_known_eigenvalue():
-    gains = torch.tensor([1.0, 2.0, 10.0]).view(1, 3, 1, 1)
-    assert float(stable_step(lambda z: z * gains.clone(), torch.randn(1, 3, 16, 16))) == pytest.approx(
-        0.5 / 100, rel=0.01
-    )
+@every_decoder
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+def test_a_sound_decoder_passes_at_any_precision(name, dtype, monkeypatch):
+    vae, latents, z, *_ = problem(name)
+    monkeypatch.setattr(vae, "vae_dtype", dtype)
+    assert gradient_is_sound(Decoder(vae, latents), z)
 
 
-def test_with_alpha_raised_fivefold_the_limited_step_descends_and_the_fixed_one_does_not():
+def test_with_alpha_raised_fivefold_every_step_descends_where_the_fixed_step_would_not():
     vae, latents = DECODERS["taesd"]()
-    decode = Decoder(vae, latents)
+    decode, keep = Decoder(vae, latents), torch.ones(1, 1, 1, 1)
     z1 = latents.process_in(vae.encode(make_cases(1, 3).source.movedim(1, -1)))[..., 4:20, 4:20]
-    pixels = decode(z1)
+    pixels, start = decode(z1), z1 + 0.1 * torch.randn(1, 16, 1, 1)
 
-    def losses(guide):
-        z = z1 + 0.1 * torch.randn(1, 16, 1, 1)
-        for _ in range(4):
+    def losses(step):
+        z = start
+        for _ in range(5):
             yield float((decode(z) - pixels).square().sum())
-            z = z + guide(z, torch.zeros(1, 1, 16, 16), 0.1)
+            z = z + step(z)
 
-    limited = list(losses(DPSGuidance(decode, pixels, 2.5, stable_step(decode, z1))))
-    fixed = list(losses(DPSGuidance(decode, pixels, 2.5)))
-    assert limited == sorted(limited, reverse=True)
-    assert limited[-1] < limited[0] / 4
+    searched = list(losses(lambda z: DPSGuidance(decode, pixels, 2.5)(z, 0 * keep, keep, 0.1)))
+    fixed = list(losses(lambda z: -2.5 * 0.1 * gradient(decode, z, pixels, keep)))
+    assert searched == sorted(searched, reverse=True)
+    assert searched[-1] < searched[0] / 4
     assert fixed[-1] > fixed[0]
 
 
-def test_the_step_is_algorithm_1s_on_a_linear_decoder():
+def test_a_stable_step_is_algorithm_1s():
     z, pixels, noise = torch.randn(3, 1, 3, 4, 4)
-    edited = torch.rand(1, 1, 4, 4).round()
+    edited, allowed = torch.rand(2, 1, 1, 4, 4).round()
     guide = DPSGuidance(lambda z: 2 * z, pixels, alpha=0.5, measurement_noise=iter([noise]))
-    assert torch.allclose(guide(z, edited, 0.1), -0.1 * 0.5 * 4 * (1 - edited) * (2 * z - pixels - noise), atol=1e-6)
+    expected = -0.1 * 0.5 * 4 * allowed * (1 - edited) * (2 * z - pixels - noise)
+    assert torch.allclose(guide(z, edited, allowed, 0.1), expected, atol=1e-6)
+
+
+def test_each_item_gets_its_own_step_and_an_unstable_one_stops_at_the_minimum():
+    z, ones = torch.tensor([0.5, 2.0]).view(2, 1, 1, 1), torch.ones(2, 1, 1, 1)
+    guide = DPSGuidance(lambda z: z * (100 if z.abs().max() > 1 or z.min() < -0.9 else 1), 0 * z, alpha=1.0)
+    assert (z + guide(z, 0 * ones, ones, 0.1)).flatten().tolist() == pytest.approx([0.4, 0.0], abs=1e-3)
+
+
+def test_the_latent_pull_leaves_the_edit_and_its_rim_alone():
+    edited = torch.zeros(1, 1, 1, 8)
+    edited[..., :2] = 1
+    correction = LatentPull(torch.zeros(1, 4, 1, 8), alpha=0.5)(torch.ones(1, 4, 1, 8), edited, torch.ones(1), 0.25)
+    assert correction[0, 0, 0].tolist() == pytest.approx([0] * 3 + [-0.632] * 5, abs=1e-3)
+
+
+def test_paper_runs_on_taef2_whose_ratio_the_host_misreports():
+    models = small_models.flux2(klein=False)._replace(vae=small_models.tiny_flux2_vae())
+    assert models.vae.spacial_compression_decode() == 8
+    assert not torch.equal(edit(models, preset="paper", restore_pixels=False)[0], picture())
 
 
 def test_sigma_adds_noise_that_repeats_with_the_seed():

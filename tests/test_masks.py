@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
-from vicoedit.vico_sampler.filters import dilate
+from vicoedit.vico_sampler.filters import dilate, resize
 from vicoedit.vico_sampler.masks import ANY_EDIT, ONE_SUBJECT, changed_mask, concept_shares
 from vicoedit.vico_sampler.phrases import parse_phrases
 
@@ -36,11 +36,58 @@ def test_a_whole_picture_edit_is_marked_whole(tolerance):
     assert DepartureMask(Z1, tolerance)(Z1 + 1.2 + 0.2 * torch.randn_like(Z1)).all()
 
 
-def test_a_faint_shadow_counts_only_beside_the_subject():
-    shift = patch((8, 16), (8, 16), 1.5) + patch((16, 21), (8, 16), 0.35) + patch((24, 30), (24, 30), 0.35)
-    edited = DepartureMask(Z1)(Z1 + shift)
-    assert edited[..., 16:20, 9:15].all()
+SUBJECT = patch((4, 12), (2, 8))
+COLOUR = torch.tensor([0.6, 0.5, 0.3]).view(1, 3, 1, 1)
+GREEN = torch.tensor([-1.0, 1.0, -1.0]).view(1, 3, 1, 1)
+
+
+def maps_of(subject):
+    return torch.cat([1 - subject, subject], 1)
+
+
+@both_tolerances
+@pytest.mark.parametrize("scale", [1, 2, 4])
+@pytest.mark.parametrize("words", [False, True])
+def test_a_shadow_is_followed_to_its_end_attached_or_not_at_any_size(tolerance, scale, words):
+    attached, detached = patch((10, 13), (8, 31)), patch((24, 28), (20, 30))
+    subject, attached, detached = (resize(x, [32 * scale] * 2, "nearest") for x in (SUBJECT, attached, detached))
+    z1 = COLOUR.expand(1, 3, *subject.shape[-2:])
+    z0_hat = z1 * (1 - 0.4 * attached - 0.8 * detached) + subject * GREEN + 0.03 * torch.randn_like(z1)
+    mask = DepartureMask(z1, tolerance)
+    if words:
+        mask = ConceptMask(PHRASES, 0.25, z1.shape[-2:], mask, colours=lambda z: z)
+    edited, changed = mask(z0_hat, maps_of(0 * subject), maps_of(subject)), subject + attached + detached
+    assert all(edited[part > 0].mean() > 0.97 for part in (subject, attached, detached))
+    assert (edited * (1 - dilate(changed, scale))).mean() < 0.005
+
+
+def test_a_speck_as_faint_as_a_shadow_counts_only_beside_the_subject():
+    edited = DepartureMask(Z1)(Z1 + 1.5 * SUBJECT + 0.25 * (patch((12, 17), (2, 8)) + patch((24, 30), (24, 30))))
+    assert edited[..., 12:17, 2:8].all()
     assert not edited[..., 24:30, 24:30].any()
+
+
+def test_with_words_a_distant_mistake_is_held_and_a_reflection_below_the_subject_is_not():
+    z1, mistake, reflection = COLOUR.expand(1, 3, 32, 32), patch((4, 10), (22, 28)), patch((22, 30), (2, 8))
+    mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(z1), colours=lambda z: z)
+    edited = mask(z1 + GREEN * (SUBJECT + mistake + 0.5 * reflection), maps_of(0 * SUBJECT), maps_of(SUBJECT))
+    assert (edited >= SUBJECT + reflection).all()
+    assert not (edited * mistake).any()
+
+
+def test_all_the_grass_changing_colour_is_no_shadow():
+    grass = patch((20, 32), (0, 32))
+    z1 = 0.1 * Z1 + grass
+    edited = DepartureMask(z1, ONE_SUBJECT)(z1 + 2 * patch((14, 22), (12, 20)) + 0.5 * grass)
+    assert not (edited * (1 - patch((12, 24), (10, 22)))).any()
+
+
+def test_inside_a_drawn_mask_the_noise_is_measured_there():
+    allowed = patch((0, 20), (0, 20))
+    z0_hat = Z1 + allowed * (0.2 + 0.1 * torch.randn_like(Z1)) + SUBJECT
+    edited = DepartureMask(Z1, ONE_SUBJECT, allowed)(z0_hat) * allowed
+    assert (edited >= SUBJECT).all()
+    assert (edited <= dilate(SUBJECT, 2)).all()
 
 
 def test_a_higher_tau_keeps_more_as_in_the_papers_table_6():

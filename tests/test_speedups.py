@@ -66,18 +66,28 @@ def test_fast_drops_the_negative_passes_at_low_noise():
     ]
 
 
-def test_guidance_differentiates_the_tiny_decoder_and_not_the_models_own():
+@pytest.mark.parametrize(
+    ("preset", "with_tiny", "expected"),
+    [
+        ("balanced", False, ""),
+        ("fast", False, ""),
+        ("paper", False, "own"),
+        ("fast", True, "tiny"),
+        ("paper", True, "tiny"),
+    ],
+)
+def test_which_decoder_is_differentiated(preset, with_tiny, expected):
     models, tiny = small_models.flux1()._replace(vae=small_models.flux_vae()), small_models.miniature().vae
+    names = {type(tiny.first_stage_model.taesd_decoder): "tiny", type(models.vae.first_stage_model.decoder): "own"}
     differentiated = set()
 
     def note(module, inputs, output):
-        if torch.is_tensor(output) and output.requires_grad:
-            differentiated.add(type(module))
+        if type(module) in names and output.requires_grad:
+            differentiated.add(names[type(module)])
 
     with torch.nn.modules.module.register_module_forward_hook(note):
-        edit(models, guidance_vae=tiny)
-    assert type(tiny.first_stage_model.taesd_decoder) in differentiated
-    assert type(models.vae.first_stage_model.decoder) not in differentiated
+        edit(models, preset=preset, guidance_vae=tiny if with_tiny else None)
+    assert differentiated == set(expected.split())
 
 
 def test_the_sampler_node_has_the_fast_presets_levers():

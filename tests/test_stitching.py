@@ -11,10 +11,11 @@ from vicoedit.vico_sampler.pictures.inputs import item
 from vicoedit.vico_sampler.pictures.job import Job
 from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch
 
+EVERYWHERE = torch.ones(1, 1, 1, 1)
 RED = torch.tensor([0.95, 0.05, 0.05]).view(1, 3, 1, 1)
 
 
-def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x: x):
+def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x: x, free=EVERYWHERE):
     """The results and their masks, when the model's edit is `paint` and the VAE's error is `vae`."""
     job = Job(image, {}, mask)
     images, masks = job.blank_results()
@@ -22,7 +23,7 @@ def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x:
         allowed = job.mask(index)
         frame = plan_frame(job.size, None if allowed is None else bounds(allowed), megapixels, 16)
         source = frame.picture(*job.scene(index))
-        rendered = Rendered(source, vae(source), vae(paint(source.clone())))
+        rendered = Rendered(source, vae(source), vae(paint(source.clone())), free)
         stitch(item(images, index), item(masks, index), frame, rendered, allowed, restore)
     return images.movedim(1, -1), masks[:, 0]
 
@@ -95,8 +96,82 @@ def test_colour_errors_of_the_vae_and_drift_of_the_edit_leave_no_step():
     part(ring, 0.36, 0.64, 0.36, 0.64).fill_(False)
     assert ring.sum() > 5000
     assert (result - source)[ring].abs().max() < 1.5 / 255
-    assert torch.allclose(part(result.movedim(-1, 1), 0.4, 0.6, 0.4, 0.6), RED, atol=1 / 255)
     assert changed.gt(0).float().mean() < 0.15
+
+
+def test_the_subject_loses_the_edits_drift_and_takes_no_tint_from_the_backdrops_vae_error():
+    def errs_on_grey(x):
+        return x - 0.04 * (x.std(1, keepdim=True) < 0.05)
+
+    result, _ = finish(ramp(600, 900), lambda x: red_square(x) + 0.02, vae=errs_on_grey)
+    assert torch.allclose(part(result.movedim(-1, 1), 0.4, 0.6, 0.4, 0.6), RED, atol=1 / 255)
+
+
+def test_where_a_subject_is_removed_the_vaes_error_leaves_no_patch():
+    empty = torch.full((1, 600, 900, 3), 0.5)
+    source = red_square(empty.clone().movedim(-1, 1)).movedim(1, -1)
+    result, _ = finish(source, lambda x: torch.full_like(x, 0.5), vae=lambda x: x - 0.03)
+    assert (result - empty).abs().max() < 1.5 / 255
+
+
+def test_a_decoder_that_recolours_the_held_backdrop_changes_none_of_it():
+    def normalising(x):
+        return x if x.std(1).max() < 0.1 else 0.5 + 1.6 * (x - 0.5)
+
+    source, free = ramp(600, 900), torch.zeros(1, 1, 16, 16)
+    free[..., 5:11, 5:11] = 1
+    result, changed = finish(source, red_square, vae=normalising, free=free)
+    assert changed.gt(0).float().mean() < 0.15
+    assert (result - source)[:, :200].abs().max() < 1 / 255
+
+
+def test_faint_lettering_that_the_edit_removed_does_not_come_back():
+    plain = ramp(600, 900)
+    source = plain.clone()
+    source[:, 280:320, 400:500].unflatten(2, (10, 10))[:, :, :, :3] -= 0.15
+    result, _ = finish(source, lambda x: resize(plain.movedim(-1, 1), x.shape[-2:]), megapixels=0.13)
+    assert (result - plain).abs().max() < 0.01
+
+
+def noisy(levels, channels=3, radius=0):
+    noise = blur(torch.randn(1, channels, 1200, 1200), radius).movedim(1, -1)
+    return ramp(1200, 1200) + levels / 255 * noise / noise.std()
+
+
+def subjects_grain(source):
+    def dark_square(x):
+        part(x, 0.375, 0.625, 0.375, 0.625).fill_(0.2)
+        return x
+
+    result, _ = finish(source, dark_square)
+    return 255 * (part(result.movedim(-1, 1), 0.42, 0.58, 0.42, 0.58) - 0.2)
+
+
+@pytest.mark.parametrize(("levels", "radius"), [(2, 0), (8, 0), (5, 1)])
+def test_new_content_gets_the_photographs_grain(levels, radius):
+    source = noisy(levels, radius=radius)
+    ours, theirs = (x - blur(x, 1) for x in (subjects_grain(source), 255 * source.movedim(-1, 1)))
+    assert float(ours.std()) == pytest.approx(float(theirs.std()), rel=0.3)
+
+
+def test_the_sources_own_grain_reaches_to_within_four_working_pixels_of_new_content():
+    source = noisy(5)
+    result, _ = finish(source, red_square)  # at 256 pixels, so the square spans 96 to 160
+    difference = (result - source).movedim(-1, 1)
+    part(difference, 92 / 256, 164 / 256, 92 / 256, 164 / 256).zero_()
+    assert difference.abs().max() < 4 / 255
+
+
+def test_grey_grain_stays_grey():
+    grain = subjects_grain(noisy(5, channels=1))
+    assert grain.std(1).max() < 0.1 < 3 < grain.std()
+
+
+@pytest.mark.parametrize("texture", [0, 12])
+def test_a_clean_picture_gives_no_grain_however_textured(texture):
+    mottle = resize(torch.randn(1, 3, 200, 200), (1200, 1200), "bicubic").movedim(1, -1)
+    grain = subjects_grain(ramp(1200, 1200) + texture / 255 * mottle)
+    assert (grain - blur(grain, 1)).std() < 0.05
 
 
 def test_a_faint_shadow_is_kept_and_the_sources_fine_detail_shows_through_it():
@@ -108,7 +183,8 @@ def test_a_faint_shadow_is_kept_and_the_sources_fine_detail_shows_through_it():
 
     result, _ = finish(source, with_shadow)
     shade = part((result - source).movedim(-1, 1), 0.7, 0.85, 0.4, 0.6)
-    assert torch.allclose(shade, torch.tensor(-0.025), atol=0.002)
+    assert torch.allclose(shade, torch.tensor(-0.025), atol=0.004)  # it dims the detail in proportion
+    assert float(shade.mean()) == pytest.approx(-0.025, abs=0.001)
 
 
 @pytest.mark.parametrize("tint", [0.05, 0.2])

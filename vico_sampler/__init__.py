@@ -1,6 +1,6 @@
 """VicoEdit on plain tensors and callables. Only the `host` subpackage knows ComfyUI."""
 
-from .guidance import DPSGuidance, stable_step
+from .guidance import DPSGuidance, LatentPull
 from .masks import ConceptMask, DepartureMask
 from .region import Region
 from .sampler import Step, vico_edit
@@ -10,10 +10,10 @@ __all__ = [
     "ConceptMask",
     "DPSGuidance",
     "DepartureMask",
+    "LatentPull",
     "Region",
     "Schedule",
     "Step",
     "noise_draws",
-    "stable_step",
     "vico_edit",
 ]

@@ -1,58 +1,129 @@
 """Where the edit is, found anew at each step. Guidance holds everything else to the source."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .filters import blur, dilate, median, resize
+from .filters import blur, dilate, erode, fit_linear, hysteresis, magnitude, median, resize
 from .phrases import Phrases
 
-FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
-NEAR = 3  # cells
+CORE_FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
+SMOOTHING = 0.08  # radii are in subject sizes: the square root of its area
+NEAR = 0.5
+COLOUR_COMPONENTS = 3
+SHIFT_COMPONENTS = 8
+SMALL_RESIDUAL = 0.06
+SAME_HUE = 0.94  # the cosine between a change of colour and the colour itself, for the change to be light or shade
+MOSTLY = 0.5
 SHARPNESS = 4.0  # logits per standard deviation of the concept scores
+
+Colours = Callable[[Tensor], Tensor]  # latents -> a rough RGB picture in [0, 1]
 
 
 class Tolerance(NamedTuple):
     drift: float  # the largest shift of the whole picture that is not an edit
     core: float  # share of the largest departure that starts a mask
     fringe: float  # share of that threshold that continues one
-    reach: int  # cells that a mask may grow into its fringe
 
 
 # A broad change of colour is the reference's backdrop leaking in, or else it is what the prompt asked for.
-ONE_SUBJECT = Tolerance(drift=0.5, core=0.4, fringe=0.6, reach=2)
-ANY_EDIT = Tolerance(drift=0.25, core=0.35, fringe=0.5, reach=6)
+ONE_SUBJECT = Tolerance(drift=0.5, core=0.4, fringe=0.9)
+ANY_EDIT = Tolerance(drift=0.25, core=0.35, fringe=0.5)
+
+
+class Level(NamedTuple):
+    """A departure must pass both."""
+
+    noise: float  # a multiple of the picture's typical departure
+    peak: float  # a share of the largest: the harder a model changes the subject, the more it disturbs the rest
+
+
+CLEAR = Level(noise=4.0, peak=0.24)
+FAINT = Level(noise=2.5, peak=0.12)
+
+
+class Departure(NamedTuple):
+    """Boolean maps of one item."""
+
+    clear: Tensor  # surely changed
+    faint: Tensor  # changed if it adjoins what is
 
 
 @dataclass(frozen=True)
 class DepartureMask:
-    """The word-free mask: the edit is where z0_hat departs from the source latent."""
+    """The word-free mask: the edit is where z0_hat departs from the source latent, for as far as that goes."""
 
     z1: Tensor
     tolerance: Tolerance = ANY_EDIT
+    allowed: Tensor | None = None  # nothing moves outside this, so the noise is measured inside
 
     def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
-        shift, tolerance = z0_hat - self.z1, self.tolerance
+        return torch.cat([hysteresis(*departure) for departure in self.measure(z0_hat)]).to(z0_hat)
+
+    def measure(self, z0_hat: Tensor) -> list[Departure]:
+        shifts = (z0_hat - self.z1).cpu()
+        allowed = torch.ones(1) if self.allowed is None else self.allowed.cpu()
+        inside = allowed.expand_as(shifts[:, :1]) > 0.5
+        return [
+            self._measure_one(*item)
+            for item in zip(shifts.split(1), self.z1.cpu().split(1), inside.split(1), strict=True)
+        ]
+
+    def _measure_one(self, shift: Tensor, z1: Tensor, inside: Tensor) -> Departure:
+        # The subject departs most of all, in colour or in texture.
+        strength = blur(magnitude(shift - self._drift(shift)), 1)
+        threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
+        core = strength > threshold
+        if not core.any():
+            return Departure(core, core)
+        # Its shadows and reflections are weak, but smooth where the model's noise is not.
+        rest = inside & ~core
+        radius = _radius(SMOOTHING, core)
+        local = shift - _broad_change(shift, z1, rest)
+        # They also keep to a few directions of the latent space, while noise spreads over all.
+        local = _main_components(local, SHIFT_COMPONENTS)
+        shade = magnitude(blur(local, radius))
+        clear = core | _stands_out(shade, rest, CLEAR)
+        faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
+        # Smoothing spreads a strong edit over its quiet neighbours, and thins a narrow shadow to nothing.
+        faint = core | erode(faint.float(), radius).bool() | _stands_out(magnitude(local), rest, FAINT)
+        return Departure(clear & faint, faint)
+
+    def _drift(self, shift: Tensor) -> Tensor:
         drift = median(shift)
-        drift = drift * (tolerance.drift / _magnitude(drift).clamp(min=tolerance.drift))
-        departure = blur(_magnitude(shift - drift), 1)
-        threshold = (tolerance.core * departure.amax((2, 3), keepdim=True)).clamp(min=FLOOR)
-        edited, fringe = (departure > threshold).float(), departure > tolerance.fringe * threshold
-        for _ in range(tolerance.reach):
-            edited = dilate(edited, 1) * fringe
-        return edited
+        return drift * self.tolerance.drift / magnitude(drift).clamp(min=self.tolerance.drift)
+
+
+def _stands_out(x: Tensor, rest: Tensor, level: Level) -> Tensor:
+    return x > max(level.noise * float(median(x, rest)), level.peak * float(x.max()))
+
+
+def _main_components(x: Tensor, count: int) -> Tensor:
+    """One item along the directions in which it varies most at large, scaled to keep their magnitude."""
+    rows = blur(x, 1).flatten(2)[0]
+    directions = torch.linalg.eigh(rows @ rows.T).eigenvectors[:, -count:]
+    return torch.einsum("bchw,ck->bkhw", x, directions) * (directions.shape[1] / len(directions)) ** 0.5
+
+
+def _broad_change(shift: Tensor, z1: Tensor, where: Tensor) -> Tensor:
+    """As much of the shift as the source's colour explains. A model recolours all the grass; a shadow falls on some."""
+    colours = _main_components(blur(z1 - z1.mean((2, 3), keepdim=True), 1), COLOUR_COMPONENTS)
+    return fit_linear(colours, shift, where, SMALL_RESIDUAL)(colours)
 
 
 @dataclass(frozen=True)
 class ConceptMask:
-    """The edit is where the changed concepts sum to tau or more."""
+    """The edit is where the changed concepts sum to tau or more, and what it does to their surroundings."""
 
     phrases: Phrases
     tau: float
     size: Sequence[int]
     departure: DepartureMask
+    colours: Colours | None = None  # without them, a distant shadow cannot be told from a mistake
 
     def __call__(self, z0_hat: Tensor, source_maps: Tensor | None, target_maps: Tensor | None) -> Tensor:
         assert target_maps is not None
@@ -62,11 +133,29 @@ class ConceptMask:
         # The old subject shows on the source side alone, which misses its tips and, when there is none, marks
         # backdrop at random. So what counts is that near either side's marks the edit is in fact changing something.
         source = changed_mask(source_maps, self.phrases, self.tau, self.size)
-        departed = self.departure(z0_hat)
-        marked = resize(target.maximum(source), departed.shape[-2:]).gt(0).float()
-        changing = resize(dilate(marked, NEAR) * departed, self.size)
+        marked = resize(target.maximum(source), z0_hat.shape[-2:]).gt(0).cpu()
+        items = zip(self.departure.measure(z0_hat), marked.split(1), self._shaded(z0_hat).split(1), strict=True)
+        changing = resize(torch.cat([_subjects_doing(*item) for item in items]).to(target), self.size, "nearest")
         # Neutral words lose much of the backdrop to the changed concepts.
         return changing if self.phrases.neutral == "keep" else changing.maximum(target)
+
+    def _shaded(self, z0_hat: Tensor) -> Tensor:
+        """Where the picture has only grown lighter or darker."""
+        if self.colours is None:
+            return torch.zeros_like(z0_hat[:, :1], dtype=torch.bool, device="cpu")
+        before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (self.departure.z1, z0_hat))
+        return F.cosine_similarity(after - before, before)[:, None].abs().gt(SAME_HUE).cpu()
+
+
+def _subjects_doing(departure: Departure, marked: Tensor, shaded: Tensor) -> Tensor:
+    """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
+    near = dilate(marked.float(), _radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
+    shadows = hysteresis(shaded, departure.clear, MOSTLY)
+    return hysteresis((departure.clear & near) | shadows, departure.faint)
+
+
+def _radius(share: float, subject: Tensor) -> int:
+    return max(1, round(share * float(subject.sum()) ** 0.5))
 
 
 def changed_mask(shares: Tensor, phrases: Phrases, tau: float, size: Sequence[int]) -> Tensor:
@@ -84,7 +173,3 @@ def concept_shares(image: Tensor, concepts: Tensor, standardise: bool) -> Tensor
         scores = scores - scores.mean(1, keepdim=True)
         scores = SHARPNESS * scores / scores.std((1, 2), keepdim=True).clamp(min=1e-20)
     return scores.softmax(1)
-
-
-def _magnitude(x: Tensor) -> Tensor:
-    return x.square().mean(1, keepdim=True).sqrt()

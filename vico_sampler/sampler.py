@@ -14,7 +14,8 @@ from .sides import Prediction, Side, Velocity, mean_maps, predict
 
 # (z0_hat, the source's concept maps, the target's) -> where the edit is, [batch, 1, any, any]
 Locate = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
-Guide = Callable[[Tensor, Tensor, float], Tensor]  # (z0_hat, where the edit is, t - t') -> a correction to z
+# (z0_hat, where the edit is, where z may change, t - t') -> a correction to z
+Guide = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 
 class Step(NamedTuple):
@@ -53,5 +54,5 @@ def vico_edit(
         edited = edited * resize(region.whole, edited.shape[-2:])
         z = z + (t_next - t) * v
         if guide is not None:
-            z = z + region.whole * guide(z0_hat, edited, t - t_next)
+            z = z + guide(z0_hat, edited, region.whole, t - t_next)
         yield Step(z, z0_hat, edited, sources)

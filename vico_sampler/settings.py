@@ -23,7 +23,6 @@ class Effort:
     n_min: int = 0  # the last steps, which sample the target alone
     reference_refresh: int = 1  # recompute the reference's tokens on every nth pass
     cfg_until: float = 0.0  # below this noise level, skip the negative passes
-    guidance_every: int = 1  # take the decoder's gradient on every nth step, counting back from the last
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +33,7 @@ class Method:
     maps_every_draw: bool
     raw_scores: bool  # never standardise the concept scores
     compares_with_picture: bool  # and not with the decoded source latent
-    latent_pull: bool
+    latent_pull: bool  # without it, only the decoder's gradient holds the backdrop
 
 
 METHODS = {
@@ -57,6 +56,6 @@ class Preset:
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
     "balanced": Preset(24, Effort(draws=2, draws_until=HIGH_NOISE)),
-    "fast": Preset(12, Effort(draws=2, draws_until=0.93, reference_refresh=4, cfg_until=0.5, guidance_every=4)),
+    "fast": Preset(12, Effort(draws=2, draws_until=0.93, reference_refresh=4, cfg_until=0.5)),
 }
 PRESET_NAMES = [*PRESETS, "paper"]

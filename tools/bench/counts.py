@@ -17,7 +17,7 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from vicoedit.vico_sampler.guidance import gradient
+from vicoedit.vico_sampler.guidance import loss_and_gradient
 from vicoedit.vico_sampler.host.hooks.chaining import (
     ATTENTION,
     Attention,
@@ -85,7 +85,7 @@ def main(options: Namespace) -> None:
         )
         for preset in ("paper", "balanced", "fast"):
             passes, steps = _passes(narrow, preset)
-            gradients = math.ceil(steps / narrow.family.preset(preset).effort.guidance_every)
+            gradients = 0 if narrow.family.preset(preset).method.latent_pull else steps
             totals[preset] = gradients * per_gradient + sum(count * flops[kind] for kind, count in passes.items())
             seen = sum(count * (PICTURE_TOKENS + tokens[kind]) for kind, count in passes.items())
             counts = [steps, sum(passes.values()), passes["cached"], gradients]
@@ -176,4 +176,6 @@ def _gradient_flops(model: ModelPatcher, vae: Any) -> int:
     """Counted on a small latent and scaled by area, which leaves out most of the decoder's one attention layer."""
     decode, cells = Decoder(vae, model.model.latent_format), 8
     pixels = torch.ones(1, 3, 8 * cells, 8 * cells)
-    return _count(lambda: gradient(decode, torch.zeros(1, 16, cells, cells), pixels, pixels)) * (CELLS // cells) ** 2
+    z = torch.zeros(1, 16, cells, cells)
+    step = _count(lambda: loss_and_gradient(decode, z, pixels, pixels)) + _count(lambda: decode(z))  # and one trial
+    return step * (CELLS // cells) ** 2

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from comfy_extras.nodes_torch_compile import TorchCompileModel
 
-from vicoedit.vico_sampler.guidance import gradient
+from vicoedit.vico_sampler.guidance import loss_and_gradient
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 from ..evaluation import baselines
@@ -61,6 +61,6 @@ def _gradient_error(models: Models, case: Case) -> float:
     z = latents.process_in(models.vae.encode(pixels).to(pixels)).flatten(1, -3)
     wanted = 2 * pixels.movedim(-1, 1) - 1
     ours, expected = (
-        gradient(Decoder(vae, latents), z, wanted, torch.ones_like(wanted)) for vae in (models.vae, exact)
+        loss_and_gradient(Decoder(vae, latents), z, wanted, torch.ones_like(wanted))[1] for vae in (models.vae, exact)
     )
     return float((ours - expected).norm() / expected.norm())

@@ -10,7 +10,6 @@ from torch import Tensor
 from torchmetrics.functional.image import structural_similarity_index_measure
 from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
 
-from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.pictures.change import find_change
 from vicoedit.vico_sampler.pictures.framing import bounds
 
@@ -57,7 +56,7 @@ class PaperMetrics:
 
 def subject_of(source: Tensor, result: Tensor) -> Tensor:
     """The box round the new content. The paper does not say how it found its subjects."""
-    new = resize(find_change(result - source).new_content, result.shape[-2:])
+    new = find_change(source, result, free=torch.ones(1, 1, 1, 1)).new_content
     return bounds(new).of(result) if new.any() else result
 
 

@@ -41,6 +41,11 @@ class Words(NamedTuple):
     concepts: Concepts | None
 
 
+class Sampled(NamedTuple):
+    latent: Tensor
+    free: Tensor  # 0 where the latent is still the source's
+
+
 class Outcome(NamedTuple):
     images: Tensor
     masks: Tensor
@@ -105,11 +110,11 @@ def _encode_words(request: Request, references: dict[Subject, list[Tensor]]) -> 
     return Words(source, targets, encode_concepts(models.clip, request.phrases) if request.phrases else None)
 
 
-def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], words: Words) -> dict[Pass, Tensor]:
+def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], words: Words) -> dict[Pass, Sampled]:
     model, steps = request.models.model, request.settings.steps
     sigmas = family_sigmas(model, request.family.start, steps)
     progress = latent_preview.prepare_callback(model, len(passes) * steps)
-    edited: dict[Pass, Tensor] = {}
+    edited: dict[Pass, Sampled] = {}
     for (scene, seed), group in groupby(passes, lambda each: (each.scene, each.seed)):
         backdrop = _backdrop(request, scene, words.concepts)
         noise = comfy.sample.prepare_noise(scenes[scene], seed)
@@ -117,7 +122,8 @@ def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], w
         for each in group:
             edit = prepare_edit(model, words.source, words.targets[each.subject], backdrop, request.preset.effort)
             callback = _part_of(progress, len(edited), len(passes))
-            edited[each], trace = sample_edit(edit, Run(scenes[scene], noise, sigmas, seed, callback=callback), sources)
+            latent, trace = sample_edit(edit, Run(scenes[scene], noise, sigmas, seed, callback=callback), sources)
+            edited[each] = Sampled(latent, trace.free.cpu())
             sources = trace.sources
     return edited
 
@@ -125,7 +131,7 @@ def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], w
 def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Backdrop:
     method, allowed = request.preset.method, scene.allowed(request.job)
     return Backdrop(
-        vae=request.models.guidance_vae or request.models.vae,
+        vae=request.models.guidance_vae or (None if method.latent_pull else request.models.vae),
         alpha=request.family.alpha,
         tau=request.family.tau,
         method=method,
@@ -141,7 +147,7 @@ def _part_of(progress: Callback, part: int, parts: int) -> Callback:
     return lambda step, preview, latent, steps: progress(part * steps + step, preview, latent, parts * steps)
 
 
-def _decode_and_stitch(request: Request, edited: dict[Pass, Tensor], scenes: dict[Scene, Tensor]) -> Outcome:
+def _decode_and_stitch(request: Request, edited: dict[Pass, Sampled], scenes: dict[Scene, Tensor]) -> Outcome:
     job, vae = request.job, request.models.vae
     images, masks = job.blank_results()
     unchanged = []
@@ -150,7 +156,7 @@ def _decode_and_stitch(request: Request, edited: dict[Pass, Tensor], scenes: dic
         unedited = decode_picture(vae, scenes[scene])
         allowed = scene.allowed(job)
         for each in group:
-            rendered = Rendered(source, unedited, decode_picture(vae, edited[each]))
+            rendered = Rendered(source, unedited, decode_picture(vae, edited[each].latent), edited[each].free)
             image, mask = item(images, each.result), item(masks, each.result)
             if stitch(image, mask, scene.frame, rendered, allowed, request.settings.restore_pixels):
                 unchanged.append(each.result)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from .loading import Loaded, Run, prepare_model, with_model_loaded
 from .memory import memory_beside, with_reservation
 from .models.decoder import Decoder
 from .models.prompts import Conditioning, Prompt
-from .models.vae import pixel_size
+from .models.vae import pixel_size, rough_colours
 from .reference_probe import check_reads_references, probe_conditionings
 from .velocity import ModelSide
 
@@ -51,6 +52,7 @@ class Edit:
 
 class Trace(NamedTuple):
     mask: Tensor  # the last step's, [batch, 1, any, any]
+    free: Tensor  # that, and all that has moved without it, at the latent's size
     path: list[Tensor]  # the latent after each step
     sources: list[Prediction]  # for another edit of the same latent, with the same noise
 
@@ -59,10 +61,10 @@ def prepare_edit(
     model: ModelPatcher, source: Prompt, target: Prompt, backdrop: Backdrop | None, effort: Effort
 ) -> Edit:
     model = prepare_model(model)
-    if backdrop:
+    if backdrop and backdrop.vae:
         check_vae(model, backdrop.vae, "guidance: its vae")
-        if backdrop.concepts:
-            check_concepts(model, backdrop.concepts.rows)
+    if backdrop and backdrop.concepts:
+        check_concepts(model, backdrop.concepts.rows)
     return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort)
 
 
@@ -76,22 +78,23 @@ def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tup
     cache = ReferenceCache(schedule.reference_refresh) if cached else None
     working = edit.model.model.memory_required(run.latent.shape)
     decoder = None
-    if edit.backdrop and edit.backdrop.alpha > 0:
+    if edit.backdrop and edit.backdrop.vae and edit.backdrop.alpha > 0:
         decoder = Decoder(edit.backdrop.vae, edit.model.get_model_object("latent_format"))
         working = max(working, decoder.fit(run.latent.shape[-2:], memory_beside(edit.model) - cached))
 
     def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
         z1 = loaded.run.latent.flatten(1, -3)
         source, target = _sides(edit, loaded, cache)
+        region = _region(edit, loaded.run)
         steps = vico_edit(
             z1,
             Replay(sources) if sources else source,
             target,
             schedule,
             _noise(loaded.run),
-            _locate(edit, z1),
-            edit.backdrop.guide(decoder, z1, schedule, run.seed) if edit.backdrop and decoder else None,
-            _region(edit, loaded.run),
+            _locate(edit, z1, region),
+            edit.backdrop.guide(z1, decoder, run.seed) if edit.backdrop else None,
+            region,
         )
         return _follow(steps, schedule.steps, loaded)
 
@@ -111,7 +114,7 @@ def _checked_batch(edit: Edit, run: Run) -> Run:
     shape = (max(counts), *run.latent.shape[1:])
     run = replace(run, latent=run.latent.expand(shape), noise=run.noise.expand(shape))
     if edit.backdrop:
-        edit.backdrop.check(run.latent)
+        edit.backdrop.check(run.latent, pixel_size(edit.model, run.latent))
     return run
 
 
@@ -136,11 +139,12 @@ def _noise(run: Run) -> Iterator[Tensor]:
         yield comfy.model_management.cast_to_device(draw, first.device, first.dtype)
 
 
-def _locate(edit: Edit, z1: Tensor) -> Locate:
-    departure = DepartureMask(z1, ONE_SUBJECT if edit.references else ANY_EDIT)
+def _locate(edit: Edit, z1: Tensor, region: Region) -> Locate:
+    departure = DepartureMask(z1, ONE_SUBJECT if edit.references else ANY_EDIT, region.whole)
     if not (edit.backdrop and edit.backdrop.concepts):
         return departure
-    return ConceptMask(edit.backdrop.concepts.phrases, edit.backdrop.tau, pixel_size(edit.model, z1), departure)
+    phrases, size = edit.backdrop.concepts.phrases, pixel_size(edit.model, z1)
+    return ConceptMask(phrases, edit.backdrop.tau, size, departure, partial(rough_colours, edit.model))
 
 
 def _region(edit: Edit, run: Run) -> Region:
@@ -164,7 +168,8 @@ def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, 
             callback(i, path[-1] if last else _faded(step).view_as(like), path[-1], count)
     device = comfy.model_management.intermediate_device()
     frames = [loaded.model.model.process_latent_out(z).to(device) for z in path]
-    return path[-1], Trace(step.edited.to(device), frames, sources)
+    free = resize(step.edited, step.z.shape[-2:], "area").maximum(DepartureMask(like.flatten(1, -3))(step.z))
+    return path[-1], Trace(step.edited.to(device), free.to(device), frames, sources)
 
 
 def _faded(step: Step) -> Tensor:

@@ -5,13 +5,18 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..filters import blur, extend, resize
+from ..filters import blur, extend, magnitude, resize
 from .change import Change, cells, find_change
-from .framing import Frame
+from .framing import Frame, bounds
+from .grain import add_grain
 from .inputs import BLANK, split_alpha
 
 EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
 NEXT_TO_NOTHING = 0.002  # of the area that could change
+BLACK = 0.05  # keeps the ratio of two dark pixels near 1
+MOST_GAIN = 2.0
+SAME_COLOUR = 0.1
+SURROUNDINGS = 0.5  # of the new content's side, on each side
 
 
 class Rendered(NamedTuple):
@@ -20,6 +25,7 @@ class Rendered(NamedTuple):
     source: Tensor
     unedited: Tensor  # the source through the VAE, so that its errors can be told from the edit
     edited: Tensor
+    free: Tensor  # of any size: 0 where the sampler held the latent to the source's
 
 
 def stitch(
@@ -29,38 +35,52 @@ def stitch(
 
     With `restore`, pixels outside `changed` are untouched; those outside `allowed` always are.
     """
-    size, change = frame.box.size, find_change(rendered.edited - rendered.unedited)
+    size, change = frame.box.size, find_change(rendered.unedited, rendered.edited, rendered.free)
     colour, alpha = split_alpha(frame.box.of(picture))
     # `limit` is all that may be written, at full size; `mask` is what changed within it.
     limit, room = torch.ones(1, 1, 1, 1), torch.ones_like(change.mask)
     if allowed is not None:
-        working = frame.mask(allowed)
-        inside = (2 * blur(working.gt(0).float(), EDGE) - 1).clamp(min=0)
-        limit, room = resize(inside / inside.max().clamp(min=1e-6), size).mul_(frame.box.of(allowed)), cells(working)
+        room = frame.mask(allowed)
+        inside = (2 * blur(room.gt(0).float(), EDGE) - 1).clamp(min=0)
+        limit = resize(inside / inside.max().clamp(min=1e-6), size).mul_(frame.box.of(allowed))
     if alpha is not None:
         alpha = alpha.contiguous()
         limit = limit * alpha.gt(0)
     mask = torch.mul(resize(change.mask, size), limit, out=frame.box.of(changed)).clamp_(0, 1)
 
-    # The result is `layer`, plus what is `kept` of the source.
-    layer, kept, weight = rendered.edited, torch.zeros(1, 1, 1, 1), limit
+    # The result is `layer`, plus the source times `gain`.
+    layer, gain, weight = rendered.edited, torch.zeros(1, 1, 1, 1), limit
     if restore:
-        new = resize(change.new_content, frame.size)
-        layer, kept, weight = _corrected_layer(rendered, change, new), resize(1 - new, size), mask
+        layer, gain = _layer_and_gain(rendered, change)
+        gain, weight = resize(gain, size, "bicubic"), mask  # as the layer is, or their sum would show a seam
     result = resize(layer.clone(memory_format=torch.channels_last), size, "bicubic")
     if alpha is not None:  # the model saw the picture on a blank ground
-        result.addcmul_(1 - kept, alpha - 1, value=BLANK).div_(alpha.clamp(min=1e-6))
-    torch.lerp(colour, result.addcmul_(colour, kept), weight, out=result)
+        result.addcmul_(1 - gain, alpha - 1, value=BLANK).div_(alpha.clamp(min=1e-6))
+    result.addcmul_(colour, gain)
+    if restore and change.new_content.any():
+        new = resize(change.new_content, size)
+        around = bounds(new).grown(SURROUNDINGS, size)
+        add_grain(around.of(result), around.of(colour), around.of(new))
+    torch.lerp(colour, result, weight, out=result)
     colour.copy_(torch.where(weight > 0, result.clamp_(0, 1), colour, out=result))
     return bool((change.mask * room).sum() <= NEXT_TO_NOTHING * room.sum())
 
 
-def _corrected_layer(rendered: Rendered, change: Change, new: Tensor) -> Tensor:
-    """New content comes from the edit. Shadows and tints come as differences, so the source keeps its full detail.
+def _layer_and_gain(rendered: Rendered, change: Change) -> tuple[Tensor, Tensor]:
+    """New content comes from the edit alone. Light and shade scale the source, which so keeps its full detail."""
+    source, unedited, edited = rendered.source, change.before, rendered.edited
+    size, new = edited.shape[-2:], change.new_content
+    # The edit's drift and the VAE's colour error are read just outside the change, and carried inwards.
+    # Further out the sampler has held the backdrop, so no drift shows there.
+    measured = cells(torch.cat([edited - unedited, edited - source, edited], 1))
+    marked = cells(change.mask)
+    rim = (marked > 0.1) & (marked < 0.5)
+    drift, cast, backdrop = resize(extend(measured, rim.float()), size).chunk(3, 1)
+    # The VAE's error depends on the colour: taken out of a subject of another, the backdrop's would tint it.
+    like_backdrop = torch.exp(-(magnitude(blur(edited, 2) - backdrop) / SAME_COLOUR).square())
+    content = edited - drift.lerp(cast, like_backdrop)
 
-    What the unchanged surroundings show of the edit's drift and the VAE's colour error is taken out inside too.
-    """
-    difference = rendered.edited - rendered.unedited
-    errors = extend(cells(torch.cat([difference, rendered.edited - rendered.source], 1)), change.mask.eq(0).float())
-    drift, cast = resize(errors, new.shape[-2:]).chunk(2, 1)
-    return (difference - drift).lerp(rendered.edited - cast, new)
+    old = 1 - new
+    before, after = (blur(old * x, 1) / blur(old, 1).clamp(min=1e-6) for x in (unedited, edited - drift))
+    gain = ((after.mean(1, keepdim=True) + BLACK) / (before.mean(1, keepdim=True) + BLACK)).clamp(0, MOST_GAIN)
+    return (after - gain * before).lerp(content, new), old * gain

@@ -7,6 +7,7 @@ so that differentiating it gives wrong gradients and no error.
 import copy
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import comfy.model_management
@@ -20,8 +21,13 @@ from torch.utils.checkpoint import checkpoint
 PEAK_OVER_SAVED = 1.1
 PEAK_OVER_SAVED_RECOMPUTING = 1.6
 MEASURED_CELLS = 4
-# Casting and offloading state that the host leaves on its layers, and a norm that later hosts fuse in place.
-PLAIN_LAYER = {"comfy_cast_weights": False, "weight_function": [], "bias_function": [], "fused_norm": False}
+PLAIN_LAYER = {
+    "comfy_cast_weights": False,  # casting and offloading state that the host leaves on its layers
+    "weight_function": [],
+    "bias_function": [],
+    "fused_norm": False,  # later hosts fuse norms in place
+    "parallel": True,  # frame by frame, the tiny video decoder detaches its memory of the last frame
+}
 
 
 class Decoder:
@@ -47,10 +53,11 @@ class Decoder:
 
     def fit(self, size: Sequence[int], available: float) -> float:
         """The bytes that a gradient at this latent size needs, recomputing blocks if that would exceed `available`."""
-        if (needed := PEAK_OVER_SAVED * self.saved_per_cell() * math.prod(size)) <= available:
+        needed = PEAK_OVER_SAVED * self.saved_per_cell() * math.prod(size)
+        if needed <= available:
             return needed
         _recompute_blocks(self.module)  # exact, which tiling is not
-        return PEAK_OVER_SAVED_RECOMPUTING * self.saved_per_cell() * math.prod(size)
+        return min(needed, PEAK_OVER_SAVED_RECOMPUTING * self.saved_per_cell() * math.prod(size))
 
     def saved_per_cell(self) -> float:
         """The bytes of activations that autograd keeps for each cell of the latent."""
@@ -89,18 +96,10 @@ class Decoder:
         return twin
 
 
-class _Recomputed(nn.Module):
-    def __init__(self, block: nn.Module) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        return checkpoint(self.block, *args, use_reentrant=False, **kwargs)
-
-
 def _recompute_blocks(module: nn.Module) -> None:
-    for name, child in list(module.named_children()):
+    for child in module.children():
         if type(child).__name__.endswith("Block"):
-            setattr(module, name, _Recomputed(child))
+            # The block keeps its class, by which the tiny video decoder tells which ones take a frame memory.
+            child.forward = partial(checkpoint, copy.copy(child).forward, use_reentrant=False)
         else:
             _recompute_blocks(child)

@@ -1,5 +1,6 @@
 """Pictures, as [1, 3, height, width], through the host's VAE. Singly: Qwen's takes a batch for a video."""
 
+import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
@@ -29,3 +30,12 @@ def size_multiple(vae: VAE) -> int:
 def pixel_size(model: ModelPatcher, latent: Tensor) -> list[int]:
     ratio = model.get_model_object("latent_format").spacial_downscale_ratio
     return [side * ratio for side in latent.shape[-2:]]
+
+
+def rough_colours(model: ModelPatcher, z: Tensor) -> Tensor:
+    """The model's 4-D latents as RGB, by the linear map that the host previews them with."""
+    latents = model.get_model_object("latent_format")
+    if latents.latent_rgb_factors_reshape:
+        z = latents.latent_rgb_factors_reshape(z)
+    factors, bias = z.new_tensor(latents.latent_rgb_factors), z.new_tensor(latents.latent_rgb_factors_bias or [0] * 3)
+    return (F.linear(z.movedim(1, -1), factors.T, bias).movedim(-1, 1) + 1) / 2

@@ -1,0 +1,82 @@
+"""Photographs through VicoEdit, with a released autoencoder and an ideal editor. docs/evaluation.md has larger runs."""
+
+from functools import cache
+
+import pytest
+import torch
+from helpers import guidance, sampled
+from small_models import Models
+
+from studio.autoencoders import load_vae
+from studio.ideal import ideal_clip, ideal_model
+from studio.photographs import Pair, grainy, load_pair, with_mistake
+from studio.scores import score, score_grain
+from tools.evaluation.studio import WORDS, ideal_edit
+from tools.weights import studio_vae
+from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
+
+SMALL = 0.06  # megapixels
+REFERENCE = torch.full((1, 32, 32, 3), 0.5)
+
+
+@cache
+def vae():
+    return load_vae(studio_vae())
+
+
+def edited(pair, megapixels=SMALL, **inputs):
+    return ideal_edit(vae(), pair, megapixels, reference=REFERENCE, **inputs)
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs"),
+    [("long-shadow", WORDS), ("old-shadow", {}), ("reflection", WORDS | {"preset": "fast"}), ("floating", WORDS)],
+)
+def test_shadows_and_reflections_arrive_and_the_backdrop_is_the_sources_own(name, inputs):
+    pair = load_pair(name)
+    scores = score(edited(pair, **inputs), pair)
+    assert scores["effects"] > 0.75
+    assert scores["subject"] > 0.85
+    assert scores["backdrop_db"] > 45
+
+
+def test_with_words_a_distant_mistake_is_put_back():
+    pair = load_pair("white-on-white")
+    with_words, without = (score(edited(with_mistake(pair), **words), pair) for words in (WORDS, {}))
+    assert with_words["backdrop_db"] > 50 > 35 > without["backdrop_db"]
+
+
+def test_close_up_the_old_lettering_is_gone():
+    pair = load_pair("new-lettering")
+    mask = torch.zeros_like(pair.new)
+    Box(380, 600, 480, 680).of(mask).fill_(1)
+    frame = plan_frame(mask.shape[-2:], bounds(mask), SMALL, 16)
+    assert frame.box.size < (400, 400)
+    scores = score(edited(pair, mask=mask[0], model=ideal_model(vae(), pair, frame.box.of)), pair)
+    assert abs(scores["ghost"]) < 0.08
+    assert scores["subject"] > 0.8
+
+
+def test_the_new_subject_has_the_photographs_grain():
+    pair = grainy(load_pair("glass"))
+    scores = score_grain(edited(pair), pair)
+    assert scores["grain"] == pytest.approx(scores["grain_around"], rel=0.3)
+
+
+@pytest.mark.parametrize("centre", [1.0, 0.95, 0.0, None], ids=["white", "grey", "black", "textured"])
+def test_the_decoders_gradient_is_safe_on_any_backdrop(centre):
+    """The decoder is a hundred times stiffer on the gravel than on a flat centre."""
+    picture = Box(600, 728, 500, 628).of(load_pair("glass").before).clone()
+    if centre is not None:
+        picture[..., 16:-16, 16:-16] = centre
+    pair = Pair(picture, picture, *torch.zeros(2, 1, 1, 128, 128))
+
+    models = Models(ideal_model(vae(), pair), ideal_clip(), vae())
+    image = picture.movedim(1, -1)
+    latent = {"samples": vae().encode(image)}
+
+    def error(**inputs):
+        result = sampled(models, latent=latent, guidance=guidance(models, image=image, **inputs))
+        return (vae().decode(result) - image).square().mean()
+
+    assert max(error(method="paper"), error(method="balanced")) < error(strength=0)
