@@ -33,13 +33,16 @@ def write(picture: Tensor, path: Path) -> None:
 
 def sheet(columns: dict[str, list[Image.Image]], side: int, footer: str) -> Image.Image:
     """A grid with one labelled column for each entry."""
-    rows, pitch, font = max(map(len, columns.values())), side + GAP, ImageFont.load_default(14)
-    canvas = Image.new("RGB", (len(columns) * pitch + GAP, rows * pitch + 2 * HEADER), "white")
+    first = next(iter(columns.values()))[0]
+    size = (side, min(side, round(side * first.height / first.width)))
+    across, down = size[0] + GAP, size[1] + GAP
+    rows, font = max(map(len, columns.values())), ImageFont.load_default(14)
+    canvas = Image.new("RGB", (len(columns) * across + GAP, rows * down + 2 * HEADER), "white")
     draw = ImageDraw.Draw(canvas)
     for column, (label, images) in enumerate(columns.items()):
-        draw.text((GAP + column * pitch, 5), label, "black", font)
+        draw.text((GAP + column * across, 5), label, "black", font)
         for row, image in enumerate(images):
-            tile = ImageOps.pad(image.convert("RGB"), (side, side), color="white")
-            canvas.paste(tile, (GAP + column * pitch, HEADER + row * pitch))
+            tile = ImageOps.pad(image.convert("RGBA"), size, color="white")
+            canvas.paste(tile, (GAP + column * across, HEADER + row * down), tile)
     draw.text((GAP, canvas.height - HEADER + 3), footer, "dimgray", font)
     return canvas

@@ -1,5 +1,6 @@
 """A real ComfyUI on loopback, in a folder of its own."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -35,12 +36,13 @@ def copy_part(names: set[str], destination: Path) -> None:
 
 
 @contextmanager
-def serve(base: Path, *flags: str, with_miniature: bool = True) -> Iterator[Server]:
+def serve(base: Path, *flags: str, with_test_models: bool = True) -> Iterator[Server]:
     """Start the host with the pack in `base`/custom_nodes, unless one is there, and stop it afterwards."""
     if not (base / "custom_nodes").exists():
         copy_part(SHIPPED, base / "custom_nodes" / "vicoedit")
-    if with_miniature:
-        shutil.copytree(ROOT / "tests" / "miniature", base / "custom_nodes" / "miniature", dirs_exist_ok=True)
+    if with_test_models:
+        for name in ("miniature", "studio"):
+            shutil.copytree(ROOT / "tests" / name, base / "custom_nodes" / name, dirs_exist_ok=True)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -48,7 +50,9 @@ def serve(base: Path, *flags: str, with_miniature: bool = True) -> Iterator[Serv
     command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", "--disable-api-nodes"]
     command += [] if torch.accelerator.is_available() else ["--cpu"]
     with (log := base / "server.log").open("wb") as output:
-        server = Server(f"http://127.0.0.1:{port}", subprocess.Popen(command, stdout=output, stderr=output, cwd=base))
+        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}  # the studio imports the miniature
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=base, env=environment)
+    server = Server(f"http://127.0.0.1:{port}", process)
     try:
         _wait(server, log)
         yield server

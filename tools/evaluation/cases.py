@@ -27,7 +27,7 @@ class Case:
 
     @property
     def node_task(self) -> str:
-        return node_task(self.task)
+        return "replace" if self.task in ("same kind", "remove") else node_task(self.task)
 
     @property
     def key(self) -> str:
@@ -47,7 +47,7 @@ class Case:
 def miniature_case(seed: int, index: int, task: str) -> Case:
     """Drawn singly, so that a longer run begins with the cases of a shorter one."""
     seed = seed * CASES_PER_SEED + index
-    truth = procedural.make_cases(1, seed, add=task == "add")
+    truth = procedural.make_cases(1, seed, task)
     return Case(
         truth.source.movedim(1, -1), truth.reference.movedim(1, -1), truth.source_prompts[0], truth.target_prompts[0],
         ", ".join(truth.keep[0]), ", ".join(truth.change[0]), task, seed, truth,

@@ -26,14 +26,14 @@ def mean_and_error(values: list[float], digits: int) -> str:
     return mean if len(values) < 2 else f"{mean} ± {statistics.stdev(values) / math.sqrt(len(values)):.{digits}f}"
 
 
-def table(results: dict[tuple[str, str], list[Scores]], metrics: list[str]) -> str:
+def table(results: dict[tuple[str, str], list[Scores]], metrics: list[str], absent: str = "not run") -> str:
     """One line for each (task, row), with standard errors."""
     lines = []
     for (task, row), scores in results.items():
         cells = [
             mean_and_error([case[name] for case in scores], 1 if name.endswith("_db") else 3)
             if name in scores[0]
-            else "not run"
+            else absent
             for name in metrics
         ]
         lines.append([task, row, str(len(scores)), *cells])

@@ -42,6 +42,8 @@ def one_node(models: Models, case: Case, **overrides: Any) -> Tensor:
         "keep": case.keep, "change": case.change, "task": case.node_task, "seed": case.seed,
         "megapixels": 0, "restore_pixels": False,
     }  # fmt: skip
+    if case.task == "remove":
+        del inputs["reference"]
     return run_node(VicoEdit, **inputs | overrides)[0]
 
 
@@ -98,7 +100,7 @@ def _ablation(**changes: Any) -> Row:
 
 
 ROWS = {
-    "balanced": Row(one_node),
+    "balanced": Row(one_node, (*TASKS, "same kind", "remove")),
     "fast": Row(partial(one_node, preset="fast")),
     "paper": Row(partial(one_node, preset="paper")),
     "prompt-only": Row(partial(one_node, source_prompt="", keep="", change="", task="replace"), ("add",)),

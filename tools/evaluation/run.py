@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from miniature.cases import score
+from miniature import cases as procedural
 from vicoedit.vico_sampler.settings import PRESET_NAMES
 
 from .. import pictures
@@ -19,7 +19,7 @@ from .manifest import read_manifest
 from .models import load_models
 from .rows import ROWS
 
-MINIATURE_METRICS = ["backdrop_db", "likeness", "leftover"]
+MINIATURE_METRICS = ["backdrop_db", "likeness", "leftover", "hole_db"]
 MINIATURE_CASES = 16
 SHEET_CASES = 4
 SHEET_SIDE = 128
@@ -42,7 +42,7 @@ def evaluate(options: Namespace) -> None:
         scorer = metrics.PaperMetrics(options.dino, options.clip)
         parts = [report.table(_score(plan, scorer), metrics.NAMES), *scorer.not_run, report.PAPER]
     else:
-        parts = [report.table(_score(plan, _against_truth), MINIATURE_METRICS)]
+        parts = [report.table(_score(plan, _against_truth), MINIATURE_METRICS, absent="")]
     text = "\n\n".join([f"Measured on {title}; seed {options.seed}; mean ± standard error.", *parts]) + "\n"
     (folder / "table.md").write_text(text, encoding="utf-8")
     _write_sheets(plan, folder, f"Made with {title}.")
@@ -50,7 +50,7 @@ def evaluate(options: Namespace) -> None:
 
 
 def _cases(options: Namespace) -> list[Case]:
-    tasks = options.tasks or TASKS
+    tasks = options.tasks or (TASKS if options.manifest else procedural.TASKS)
     if options.manifest:
         megapixels = 0 if options.model == "miniature" else 1
         return [case for case in read_manifest(options.manifest, options.seed, megapixels) if case.task in tasks][
@@ -59,7 +59,7 @@ def _cases(options: Namespace) -> list[Case]:
     if options.model != "miniature":
         raise ValueError(f"--model {options.model} needs --manifest. --dreambooth writes a starter.")
     indices = range(options.cases or MINIATURE_CASES)
-    return [miniature_case(options.seed, i, task) for task in ("replace", "add") if task in tasks for i in indices]
+    return [miniature_case(options.seed, i, task) for task in procedural.TASKS if task in tasks for i in indices]
 
 
 def _plan(cases: list[Case], rows: list[str], folder: Path) -> Plan:
@@ -86,7 +86,7 @@ def _edit(plan: Plan, model: str) -> None:
 
 def _against_truth(case: Case, edited: Tensor) -> report.Scores:
     assert case.truth is not None
-    return {name: float(value) for name, value in score(case.truth, edited.movedim(-1, 1)).items()}
+    return {name: float(value) for name, value in procedural.score(case.truth, edited.movedim(-1, 1)).items()}
 
 
 def _score(plan: Plan, scorer: Callable[[Case, Tensor], report.Scores]) -> dict[tuple[str, str], list[report.Scores]]:
