@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..filters import blur, close, dilate, erode, fit_linear, hysteresis, median, resize
+from ..filters import blur, close, dilate, fit_linear, hysteresis, median, resize
 
 CELL = 4  # pixels
 STRONG = 0.08  # a difference that is new content, unless the source's texture shows through it
@@ -86,7 +86,11 @@ def _replaced(before: Tensor, after: Tensor) -> Tensor:
     energy = blur(old.square() + new.square(), WINDOW)
     other_marks = mismatch > OTHER_TEXTURE * (energy + PLAIN**2 + 4 * median(cells(mismatch)))
     # The window sees an edge from outside too, which would put a ring of smooth backdrop round the subject.
-    return close(torch.maximum(strong * ~shaded, erode(other_marks.float(), WINDOW - 1)), GAP)
+    other_marks &= difference > (dilate(difference, 2 * WINDOW) / 2).clamp(min=FAINT)
+    replaced = torch.maximum(strong * ~shaded, other_marks.float())
+    # An old edge is sharper in the source than here, so a wider berth keeps its last trace out.
+    old_edge = dilate(replaced, 1) * (blur(old.abs(), 1) > 2 * blur(new.abs(), 1) + PLAIN)
+    return close(replaced.maximum(old_edge), GAP)
 
 
 def _texture(picture: Tensor) -> Tensor:
