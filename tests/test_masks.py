@@ -53,12 +53,18 @@ def test_a_shadow_is_followed_to_its_end_attached_or_not_at_any_size(tolerance, 
     subject, attached, detached = (resize(x, [32 * scale] * 2, "nearest") for x in (SUBJECT, attached, detached))
     z1 = COLOUR.expand(1, 3, *subject.shape[-2:])
     z0_hat = z1 * (1 - 0.4 * attached - 0.8 * detached) + subject * GREEN + 0.03 * torch.randn_like(z1)
-    mask = DepartureMask(z1, tolerance)
+    mask = DepartureMask(z1, tolerance, colours=lambda z: z)
     if words:
-        mask = ConceptMask(PHRASES, 0.25, z1.shape[-2:], mask, colours=lambda z: z)
+        mask = ConceptMask(PHRASES, 0.25, z1.shape[-2:], mask)
     edited, changed = mask(z0_hat, maps_of(0 * subject), maps_of(subject)), subject + attached + detached
     assert all(edited[part > 0].mean() > 0.97 for part in (subject, attached, detached))
     assert (edited * (1 - dilate(changed, scale))).mean() < 0.005
+
+
+def test_a_shadow_on_a_dark_table_is_followed_though_it_barely_moves_the_latent():
+    z1, shadow = 0.4 * COLOUR.expand(1, 3, 32, 32), patch((9, 13), (8, 31))
+    edited = DepartureMask(z1, colours=lambda z: z)(z1 * (1 - 0.15 * shadow) + SUBJECT * GREEN)
+    assert edited[..., 9:13, 10:31].all()
 
 
 def test_a_speck_as_faint_as_a_shadow_counts_only_beside_the_subject():
@@ -69,7 +75,7 @@ def test_a_speck_as_faint_as_a_shadow_counts_only_beside_the_subject():
 
 def test_with_words_a_distant_mistake_is_held_and_a_reflection_below_the_subject_is_not():
     z1, mistake, reflection = COLOUR.expand(1, 3, 32, 32), patch((4, 10), (22, 28)), patch((22, 30), (2, 8))
-    mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(z1), colours=lambda z: z)
+    mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(z1, colours=lambda z: z))
     edited = mask(z1 + GREEN * (SUBJECT + mistake + 0.5 * reflection), maps_of(0 * SUBJECT), maps_of(SUBJECT))
     assert (edited >= SUBJECT + reflection).all()
     assert not (edited * mistake).any()

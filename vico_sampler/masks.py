@@ -18,6 +18,8 @@ COLOUR_COMPONENTS = 3
 SHIFT_COMPONENTS = 8
 SMALL_RESIDUAL = 0.06
 SAME_HUE = 0.94  # the cosine between a change of colour and the colour itself, for the change to be light or shade
+SHALLOW = 0.05  # the least share of the light that a shadow takes
+DARK = 0.2
 MOSTLY = 0.5
 SHARPNESS = 4.0  # logits per standard deviation of the concept scores
 
@@ -51,6 +53,7 @@ class Departure(NamedTuple):
 
     clear: Tensor  # surely changed
     faint: Tensor  # changed if it adjoins what is
+    shaded: Tensor  # only lighter or darker
 
 
 @dataclass(frozen=True)
@@ -60,26 +63,25 @@ class DepartureMask:
     z1: Tensor
     tolerance: Tolerance = ANY_EDIT
     allowed: Tensor | None = None  # nothing moves outside this, so the noise is measured inside
+    colours: Colours | None = None  # without them, shade cannot be told from other changes
 
     def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
-        return torch.cat([hysteresis(*departure) for departure in self.measure(z0_hat)]).to(z0_hat)
+        return torch.cat([hysteresis(each.clear, each.faint) for each in self.measure(z0_hat)]).to(z0_hat)
 
     def measure(self, z0_hat: Tensor) -> list[Departure]:
-        shifts = (z0_hat - self.z1).cpu()
         allowed = torch.ones(1) if self.allowed is None else self.allowed.cpu()
-        inside = allowed.expand_as(shifts[:, :1]) > 0.5
-        return [
-            self._measure_one(*item)
-            for item in zip(shifts.split(1), self.z1.cpu().split(1), inside.split(1), strict=True)
-        ]
+        inside = allowed.expand_as(z0_hat[:, :1]) > 0.5
+        items = zip(self.z1.cpu().split(1), z0_hat.cpu().split(1), inside.split(1), strict=True)
+        return [self._measure_one(*item) for item in items]
 
-    def _measure_one(self, shift: Tensor, z1: Tensor, inside: Tensor) -> Departure:
+    def _measure_one(self, z1: Tensor, z0_hat: Tensor, inside: Tensor) -> Departure:
+        shift = z0_hat - z1
         # The subject departs most of all, in colour or in texture.
         strength = blur(magnitude(shift - self._drift(shift)), 1)
         threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
         core = strength > threshold
         if not core.any():
-            return Departure(core, core)
+            return Departure(core, core, core)
         # Its shadows and reflections are weak, but smooth where the model's noise is not.
         rest = inside & ~core
         radius = _radius(SMOOTHING, core)
@@ -91,7 +93,18 @@ class DepartureMask:
         faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
         # Smoothing spreads a strong edit over its quiet neighbours, and thins a narrow shadow to nothing.
         faint = core | erode(faint.float(), radius).bool() | _stands_out(magnitude(local), rest, FAINT)
-        return Departure(clear & faint, faint)
+        shaded = self._shaded(z1, z0_hat, rest)
+        return Departure(clear & faint, faint | shaded, shaded)
+
+    def _shaded(self, z1: Tensor, z0_hat: Tensor, rest: Tensor) -> Tensor:
+        """Judged against the colour that it falls on, since a shadow on a dark table barely moves the latent."""
+        if self.colours is None:
+            return torch.zeros_like(rest)
+        before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (z1, z0_hat))
+        change = after - before - median(after - before, rest)
+        depth = magnitude(change) / magnitude(before).clamp(min=DARK)
+        same_hue = F.cosine_similarity(change, before)[:, None].abs() > SAME_HUE
+        return same_hue & (depth > max(CLEAR.noise * float(median(depth, rest)), SHALLOW))
 
     def _drift(self, shift: Tensor) -> Tensor:
         drift = median(shift)
@@ -123,7 +136,6 @@ class ConceptMask:
     tau: float
     size: Sequence[int]
     departure: DepartureMask
-    colours: Colours | None = None  # without them, a distant shadow cannot be told from a mistake
 
     def __call__(self, z0_hat: Tensor, source_maps: Tensor | None, target_maps: Tensor | None) -> Tensor:
         assert target_maps is not None
@@ -134,23 +146,16 @@ class ConceptMask:
         # backdrop at random. So what counts is that near either side's marks the edit is in fact changing something.
         source = changed_mask(source_maps, self.phrases, self.tau, self.size)
         marked = resize(target.maximum(source), z0_hat.shape[-2:]).gt(0).cpu()
-        items = zip(self.departure.measure(z0_hat), marked.split(1), self._shaded(z0_hat).split(1), strict=True)
+        items = zip(self.departure.measure(z0_hat), marked.split(1), strict=True)
         changing = resize(torch.cat([_subjects_doing(*item) for item in items]).to(target), self.size, "nearest")
         # Neutral words lose much of the backdrop to the changed concepts.
         return changing if self.phrases.neutral == "keep" else changing.maximum(target)
 
-    def _shaded(self, z0_hat: Tensor) -> Tensor:
-        """Where the picture has only grown lighter or darker."""
-        if self.colours is None:
-            return torch.zeros_like(z0_hat[:, :1], dtype=torch.bool, device="cpu")
-        before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (self.departure.z1, z0_hat))
-        return F.cosine_similarity(after - before, before)[:, None].abs().gt(SAME_HUE).cpu()
 
-
-def _subjects_doing(departure: Departure, marked: Tensor, shaded: Tensor) -> Tensor:
+def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
     near = dilate(marked.float(), _radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
-    shadows = hysteresis(shaded, departure.clear, MOSTLY)
+    shadows = hysteresis(departure.shaded, departure.clear, MOSTLY)
     return hysteresis((departure.clear & near) | shadows, departure.faint)
 
 
