@@ -8,8 +8,9 @@ from .dps_guidance import VicoDPSGuidance
 from .edit import VicoEdit
 from .edit_guider import VicoEditGuider
 from .edit_sampler import VicoEditSampler
+from .reference import VicoReference
 
-NODES = [VicoEdit, VicoEditSampler, VicoEditGuider, VicoConceptEncode, VicoConceptMask, VicoDPSGuidance]
+NODES = [VicoEdit, VicoEditSampler, VicoEditGuider, VicoConceptEncode, VicoConceptMask, VicoDPSGuidance, VicoReference]
 
 
 class VicoEditExtension(ComfyExtension):

@@ -30,8 +30,18 @@ def seed_input() -> io.Input:
 
 
 def mask_input() -> io.Input:
-    tooltip = "White marks where the edit may happen, and where an added subject goes. An empty mask means anywhere."
+    tooltip = "Paint where the edit may happen, and where an added subject goes. A blank mask means anywhere."
     return io.Mask.Input("mask", optional=True, tooltip=tooltip)
+
+
+def reference_mask_input() -> io.Input:
+    tooltip = "Marks the subject in reference: painted, cut out or segmented. The side at the border is the backdrop."
+    return io.Mask.Input("reference_mask", optional=True, tooltip=tooltip)
+
+
+def invert_input() -> io.Input:
+    tooltip = "Only for a reference_mask whose two sides share the border: off takes white for the subject, on black."
+    return io.Boolean.Input("invert_reference_mask", default=False, advanced=True, tooltip=tooltip)
 
 
 def threshold_input() -> io.Input:

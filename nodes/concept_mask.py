@@ -10,6 +10,7 @@ from ..vico_sampler.host.locate import NOISE_LEVEL, locate_concepts
 from ..vico_sampler.host.models import concepts as encoded
 from ..vico_sampler.host.models.prompts import Conditioning
 from ..vico_sampler.host.models.vae import pixel_size
+from ..vico_sampler.host.report import concept_labels
 from ..vico_sampler.masks import changed_mask
 from ..vico_sampler.phrases import tidy
 from ..vico_sampler.pictures.heat_map import heat_map
@@ -23,6 +24,7 @@ class VicoConceptMask(io.ComfyNode):
             node_id="VicoConceptMask",
             display_name="VicoEdit Concept Mask",
             category=CATEGORY,
+            has_intermediate_output=True,
             description="Shows where the model finds each concept, in one pass, before the slow run.",
             inputs=[
                 model_input(),
@@ -71,8 +73,7 @@ class VicoConceptMask(io.ComfyNode):
             raise ValueError("concepts is empty. Name the subject in change, on the VicoEdit Concept Encode node.")
         shares = locate_concepts(model, latent["samples"], conditioning, concepts, noise_level, _parse_blocks(blocks))
         phrases, size = concepts.phrases, pixel_size(model, latent["samples"])
-        named = [f"keep: {phrase}" for phrase in phrases.keep] + [f"change: {phrase}" for phrase in phrases.change]
-        labels = [f"{number}. {label}" for number, label in enumerate(named, 1)]
+        labels = concept_labels(phrases)
         return io.NodeOutput(
             changed_mask(shares, phrases, threshold, size)[:, 0],
             resize(shares, size).flatten(0, 1),

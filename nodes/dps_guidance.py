@@ -5,8 +5,10 @@ from torch import Tensor
 from ..vico_sampler.host.backdrop import Backdrop
 from ..vico_sampler.host.models import concepts as encoded
 from ..vico_sampler.host.models.families import Family
+from ..vico_sampler.host.report import guidance_report
 from ..vico_sampler.host.request import Settings
-from ..vico_sampler.pictures.inputs import allowed_areas, read_images, split_alpha
+from ..vico_sampler.pictures.inputs import read_images, split_alpha
+from ..vico_sampler.pictures.painted import read_areas
 from ..vico_sampler.settings import METHODS, TASKS
 from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
 
@@ -18,6 +20,7 @@ class VicoDPSGuidance(io.ComfyNode):
             node_id="VicoDPSGuidance",
             display_name="VicoEdit DPS Guidance",
             category=CATEGORY,
+            has_intermediate_output=True,
             description="Holds everything outside the edit to the source, by following the decoder's gradient.",
             inputs=[
                 io.Vae.Input("vae", tooltip="The model's own VAE, or a tiny one of its family."),
@@ -44,8 +47,8 @@ class VicoDPSGuidance(io.ComfyNode):
                     options=list(METHODS),
                     default="balanced",
                     advanced=True,
-                    tooltip="balanced also finds the old subject and limits its step. "
-                    "paper uses the target's mask and a fixed step.",
+                    tooltip="balanced also finds the old subject and the shadows, and pulls the latent directly. "
+                    "paper uses the target's mask and the gradient alone.",
                 ),
                 io.Image.Input(
                     "image",
@@ -89,8 +92,8 @@ class VicoDPSGuidance(io.ComfyNode):
             method=METHODS[method],
             image=None if image is None else split_alpha(read_images(image, "image"))[0],
             concepts=concepts,
-            mask=allowed_areas(mask),
+            areas=read_areas(mask, "mask"),
             task=task,
             sigma=sigma,
         )
-        return io.NodeOutput(backdrop)
+        return io.NodeOutput(backdrop, ui={"text": [guidance_report(backdrop.areas)]})

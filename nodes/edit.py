@@ -5,12 +5,21 @@ from torch import Tensor
 
 from ..vico_sampler.host.editing import edit_pictures
 from ..vico_sampler.host.models.families import FAMILIES
-from ..vico_sampler.host.report import write_report
+from ..vico_sampler.host.report import edit_report
 from ..vico_sampler.host.request import Models, Settings, make_request
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
-from ..vico_sampler.pictures.job import Job
+from ..vico_sampler.pictures.job import Job, read_references
 from ..vico_sampler.settings import PRESET_NAMES, TASKS
-from .common import CATEGORY, clip_input, mask_input, model_input, phrase_inputs, seed_input
+from .common import (
+    CATEGORY,
+    clip_input,
+    invert_input,
+    mask_input,
+    model_input,
+    phrase_inputs,
+    reference_mask_input,
+    seed_input,
+)
 
 
 class VicoEdit(io.ComfyNode):
@@ -20,6 +29,7 @@ class VicoEdit(io.ComfyNode):
             node_id="VicoEdit",
             display_name="VicoEdit",
             category=CATEGORY,
+            has_intermediate_output=True,
             description="Puts the subject of a reference picture into a photograph, and leaves "
             "the rest of it as it was.",
             inputs=[
@@ -54,7 +64,7 @@ class VicoEdit(io.ComfyNode):
                     min=0.1,
                     max=4.0,
                     step=0.05,
-                    tooltip="Scales the target guidance. Raise it if the subject does not change enough.",
+                    tooltip="Scales the target guidance. Try up to 1.5 if the subject does not change enough.",
                 ),
                 io.Float.Input(
                     "megapixels",
@@ -94,7 +104,7 @@ class VicoEdit(io.ComfyNode):
                     min=0,
                     max=200,
                     advanced=True,
-                    tooltip="0 takes the preset's steps, or a few-step family's own.",
+                    tooltip="0 takes the preset's steps, or a few-step family's own. Most models need at least 3.",
                 ),
                 io.Combo.Input(
                     "crop",
@@ -104,18 +114,12 @@ class VicoEdit(io.ComfyNode):
                     tooltip="Work close up: round a small mask or, with change, also round the "
                     "old subject when no mask is drawn.",
                 ),
-                io.Boolean.Input(
-                    "invert_reference_mask",
-                    default=False,
-                    advanced=True,
-                    tooltip="Turn on when reference_mask comes from Load Image with a cut-out "
-                    "PNG, where white is transparent.",
-                ),
+                invert_input(),
                 io.Image.Input(
                     "reference", optional=True, tooltip="A picture of the subject. Without one, the prompt alone edits."
                 ),
-                io.Mask.Input("reference_mask", optional=True, tooltip="White marks the subject in reference."),
-                mask_input(),
+                mask_input(),  # a bypassed node passes on its first mask
+                reference_mask_input(),
                 *(
                     io.Image.Input(name, optional=True, tooltip="A further view or subject for the same edit.")
                     for name in ("reference_2", "reference_3")
@@ -125,6 +129,13 @@ class VicoEdit(io.ComfyNode):
                     optional=True,
                     tooltip="Also hold the backdrop through this VAE's decoder, such as taef1. With paper, it "
                     "stands in for vae, and saves time and memory.",
+                ),
+                io.Boolean.Input(
+                    "require_mask",
+                    default=Settings.require_mask,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Stop if mask is blank, and do not edit the whole picture.",
                 ),
             ],
             outputs=[
@@ -160,6 +171,7 @@ class VicoEdit(io.ComfyNode):
         reference_2: Tensor | None = None,
         reference_3: Tensor | None = None,
         guidance_vae: VAE | None = None,
+        require_mask: bool = Settings.require_mask,
     ) -> io.NodeOutput:
         settings = Settings(
             prompt=prompt,
@@ -175,9 +187,14 @@ class VicoEdit(io.ComfyNode):
             task=task,
             steps=steps,
             crop=crop,
+            require_mask=require_mask,
         )
-        references = {"reference": reference, "reference_2": reference_2, "reference_3": reference_3}
-        job = Job(image, references, mask, reference_mask, invert_reference_mask)
+        references = {
+            "reference": (reference, reference_mask),
+            "reference_2": (reference_2, None),
+            "reference_3": (reference_3, None),
+        }
+        job = Job(image, mask, read_references(references, invert_reference_mask))
         request = make_request(Models(model, clip, vae, guidance_vae), job, settings)
         outcome = edit_pictures(request)
-        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [write_report(request, outcome)]})
+        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [edit_report(request, outcome)]})

@@ -14,7 +14,7 @@ class VicoEditGuider(io.ComfyNode):
             node_id="VicoEditGuider",
             display_name="VicoEdit Guider",
             category=CATEGORY,
-            description="VicoEdit or FlowEdit for SamplerCustomAdvanced, with any scheduler and noise. "
+            description="VicoEdit or FlowEdit for SamplerCustomAdvanced, with your own sigmas and noise. "
             "Connect both outputs.",
             inputs=[*socket_inputs(), *widget_inputs()],
             outputs=[

@@ -8,7 +8,9 @@ from comfy_api.latest import io
 
 from ..vico_sampler.filters import resize
 from ..vico_sampler.host.loading import Run
+from ..vico_sampler.host.models.families import start_level
 from ..vico_sampler.host.models.vae import pixel_size
+from ..vico_sampler.host.report import sampler_report
 from ..vico_sampler.host.sampling import sample_edit
 from ..vico_sampler.host.sigmas import scheduled_sigmas
 from .common import CATEGORY, latent_input, seed_input
@@ -22,6 +24,7 @@ class VicoEditSampler(io.ComfyNode):
             node_id="VicoEditSampler",
             display_name="VicoEdit Sampler",
             category=CATEGORY,
+            has_intermediate_output=True,
             description="Edits a latent from one caption to another: VicoEdit with a reference "
             "and guidance, FlowEdit without.",
             inputs=[
@@ -33,14 +36,14 @@ class VicoEditSampler(io.ComfyNode):
                     "scheduler",
                     options=comfy.samplers.SCHEDULER_NAMES,
                     default="simple",
-                    tooltip="How the noise levels are spaced. simple gives the papers' schedule.",
+                    tooltip="How noise levels are spaced. simple is the papers'; karras and exponential do not suit.",
                 ),
                 io.Int.Input(
                     "start",
-                    default=31,
-                    min=1,
+                    default=0,
+                    min=0,
                     max=1000,
-                    tooltip="n_max: how many of the last steps run. A reference needs about 94% of steps.",
+                    tooltip="n_max: how many of the last steps run. 0 starts at the noise level that suits the model.",
                 ),
                 *widget_inputs(),
             ],
@@ -59,10 +62,13 @@ class VicoEditSampler(io.ComfyNode):
     ) -> io.NodeOutput:
         edit = read_edit(**loop_inputs)
         source = latent["samples"]
-        sigmas = scheduled_sigmas(edit.model, scheduler, steps, start)
+        level = start_level(edit.model, with_reference=bool(edit.references))
+        sigmas = scheduled_sigmas(edit.model, scheduler, steps, start, level)
         noise = comfy.sample.prepare_noise(source, seed, latent.get("batch_index"))
         callback = latent_preview.prepare_callback(edit.model, len(sigmas) - 1)
         edited, trace = sample_edit(edit, Run(source, noise, sigmas, seed, latent.get("noise_mask"), callback))
         mask = resize(trace.mask, pixel_size(edit.model, source))[:, 0]
         path = torch.stack([source.to(edited).expand_as(edited), *trace.path], 1).flatten(0, 1)
-        return io.NodeOutput({**latent, "samples": edited}, mask, {"samples": path})
+        return io.NodeOutput(
+            {**latent, "samples": edited}, mask, {"samples": path}, ui={"text": [sampler_report(edit, sigmas)]}
+        )

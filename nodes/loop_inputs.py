@@ -33,7 +33,10 @@ def socket_inputs() -> list[io.Input]:
         ),
         *(io.Conditioning.Input(name, optional=True, tooltip=tooltip) for name, tooltip in negatives.items()),
         Guidance.Input(
-            "guidance", optional=True, tooltip="From VicoEdit DPS Guidance. Without it, this is plain FlowEdit."
+            "guidance",
+            optional=True,
+            tooltip="From VicoEdit DPS Guidance. Without it, an edit with a reference still holds its backdrop, "
+            "and one without is plain FlowEdit.",
         ),
     ]
 

@@ -21,7 +21,7 @@ def encode(models, text, reference=None):
 
 def edit(models, **inputs):
     """VicoEdit, as briefly as it will run."""
-    defaults = {"image": picture(), "prompt": "a star", "megapixels": 0, "steps": 2}
+    defaults = {"image": picture(), "prompt": "a star", "megapixels": 0, "steps": 3}
     return run_node(VicoEdit, **models._asdict() | defaults | inputs)
 
 

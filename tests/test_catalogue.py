@@ -30,7 +30,7 @@ def row(source="a.png", prompt=CASE.prompt, keep="", change="", mask=""):
 
 def small_workflow(**widgets):
     workflow = load_workflow("miniature")
-    workflow["edit"]["inputs"] |= {"steps": 2, "preset": "fast", "megapixels": 0, "crop": "off", "seed": next(SEEDS)}
+    workflow["edit"]["inputs"] |= {"steps": 3, "preset": "fast", "megapixels": 0, "crop": "off", "seed": next(SEEDS)}
     workflow["edit"]["inputs"] |= widgets
     return workflow
 

@@ -175,8 +175,8 @@ def test_a_shift_spaces_the_steps_from_the_same_start():
     models, times = small_models.qwen(), []
     for shift in (1.0, 6.0):
         model, calls = watched(ModelSamplingAuraFlow().patch_aura(models.model, shift)[0])
-        edit(models, model=model)
-        times.append(sorted({round(call["t"], 2) for call in calls}))
+        edit(models, model=model, steps=8)
+        times.append(sorted({round(call["t"], 2) for call in calls})[3::4])
     assert times == [[0.48, 0.97], [0.81, 0.97]]
 
 

@@ -32,7 +32,7 @@ def test_the_stream_leaves_the_models_output_bit_identical(name):
         "target": encode(models, "a star", None if name == "sd3" else picture(1)),
     }
     watching = guidance(models, concepts=concepts(models), strength=0)
-    assert torch.equal(sampled(models, guidance=watching, **inputs), sampled(models, **inputs))
+    assert torch.equal(*(sampled(models, guidance=each, **inputs) for each in (watching, guidance(models, strength=0))))
 
 
 def equations_7_and_8(flux, x, t, text, pooled, reference, rows):

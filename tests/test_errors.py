@@ -1,5 +1,8 @@
 """Bad input is named, with its remedy, and never becomes a black or unchanged picture."""
 
+from types import SimpleNamespace
+
+import psutil
 import pytest
 import small_models as small
 import torch
@@ -19,8 +22,8 @@ EDIT_FAULTS = {
     "^family is sd3, but model is not": lambda: {"family": "sd3"},
     "^prompt is empty": lambda: {"prompt": " \r\n"},
     "in both keep and change": lambda: {"keep": "ball", "change": "Ball"},
-    "image holds 2 and reference holds 3": lambda: {"image": picture(batch=2), "reference": picture(batch=3)},
-    "image holds 2 and mask holds 3": lambda: {"image": picture(batch=2), "mask": torch.ones(3, 32, 32)},
+    "image holds 2 items and reference holds 3": lambda: {"image": picture(batch=2), "reference": picture(batch=3)},
+    "image holds 2 items and mask holds 3": lambda: {"image": picture(batch=2), "mask": torch.ones(3, 32, 32)},
     "^image holds NaN": lambda: {"image": NAN},
     "^reference holds NaN": lambda: {"reference": NAN},
     "^mask holds NaN": lambda: {"mask": NAN[..., 0]},
@@ -30,16 +33,25 @@ EDIT_FAULTS = {
     "^megapixels gives .* too large": lambda: {"image": torch.zeros(1, 1, 1, 3).expand(1, 4000, 6000, 3)},
     "^image is larger than 256 megapixels": lambda: {"image": torch.zeros(1, 1, 1, 3).expand(1, 20000, 20000, 3)},
     "^image holds 513 items": lambda: {"image": picture().expand(513, -1, -1, -1)},
-    "^image: 500 results of this size": lambda: {
-        "image": torch.zeros(1, 1, 1, 1).expand(1, 2500, 2500, 1),
-        "reference": picture().expand(500, -1, -1, -1),
+    "^image: 512 results need about .* GiB of memory": lambda: {
+        "image": torch.zeros(1, 1, 1, 1).expand(1, 16000, 16000, 1),
+        "reference": picture().expand(512, -1, -1, -1),
+        "megapixels": 1,
     },
-    "^reference_mask is connected, but reference is not": lambda: {"reference_mask": torch.ones(1, 32, 32)},
-    "^reference has no subject left": lambda: {
+    "^image runs from .* to 255": lambda: {"image": (255 * picture()).round()},
+    "^reference runs from -1 to 1": lambda: {"reference": (2 * picture() - 1).round()},
+    "^reference_2 is all black": lambda: {"reference": picture(), "reference_2": 0 * picture()},
+    "^reference_mask has a mask, but reference has no": lambda: {"reference_mask": torch.ones(1, 32, 32)},
+    "^reference_mask leaves no subject": lambda: {
         "reference": picture(),
         "reference_mask": torch.ones(1, 32, 32),
         "invert_reference_mask": True,
     },
+    '^prompt holds "茶壶", .* needs English': lambda: {"prompt": "a 茶壶 on a table"},
+    '^source_prompt holds "чашка"': lambda: {"source_prompt": "чашка"},
+    '^keep holds "桌子"': lambda: {"keep": "桌子，墙"},
+    '^change holds "☕"': lambda: {"change": "mug, ☕"},
+    "^steps are too far apart at high noise, from 0.98 to 0.00": lambda: {"steps": 1},
     "^crop is set to change, but change is empty": lambda: {"crop": "change", "keep": "grass", "change": " , "},
 }
 
@@ -53,6 +65,21 @@ def test_vicoedit_refuses_before_any_model_runs(message, monkeypatch):
     with pytest.raises(ValueError, match=message):
         edit(models, model=model, **inputs)
     assert not calls
+
+
+def test_a_job_is_refused_by_the_memory_that_there_is(monkeypatch):
+    """178 results of 12 megapixels, with their masks, are 32 GiB."""
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=24 * 2**30))
+    inputs = {"image": picture(height=3000, width=4000), "reference": picture().expand(178, -1, -1, -1)}
+    with pytest.raises(ValueError, match=r"^image: 178 results need about 33\.\d GiB of memory, and 24.0 GiB are free"):
+        edit(small.miniature(), megapixels=1, **inputs)
+
+
+def test_words_are_refused_only_where_the_encoder_cannot_read_them():
+    with pytest.raises(ValueError, match=r'^change holds "茶壶"'):
+        concepts(small.miniature(), change="茶壶")
+    assert not torch.equal(*concepts(small.qwen(), keep="桌子", change="茶壶").rows[0])
+    assert edit(small.miniature(), prompt="a jalapeño™ in a café ☕")[0].isfinite().all()
 
 
 def test_a_text_encoder_of_another_width_is_named():
@@ -72,6 +99,7 @@ SAMPLER_FAULTS = {
     "^guidance: its mask holds 2": lambda m: {"guidance": guidance(m, mask=torch.ones(2, 32, 32))},
     "^target_negative would be ignored": lambda m: {"target_negative": encode(m, "")},
     "^start is 9, but there are only 4": lambda m: {"start": 9},
+    "^steps are too far apart.*not karras": lambda m: {"scheduler": "karras", "steps": 20, "start": 0},
     "^n_min is 4, but only 3": lambda m: {"n_min": 4},
     "^latent and the reference latents": lambda m: {
         "latent": {"samples": torch.ones(3, 16, 4, 4)},

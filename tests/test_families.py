@@ -4,7 +4,7 @@ import pytest
 import small_models as small
 import torch
 from comfy_extras.nodes_qwen import TextEncodeQwenImageEdit, TextEncodeQwenImageEditPlus
-from helpers import edit, encode, picture, sampled, watched
+from helpers import edit, encode, guidance, picture, sampled, watched
 
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
@@ -35,6 +35,7 @@ def test_a_family_edits_with_its_own_settings(name):
     (build, passes), family = EXPECTED[name], FAMILIES[name]
     model, calls = watched(build().model)
     inputs = {"model": model, "family": name, "source_prompt": "a ball", "restore_pixels": False, "preset": "fast"}
+    inputs["steps"] = 4
     if family.architecture:
         inputs |= {"keep": "grass", "change": "ball, star"}
     one, other = (
@@ -53,7 +54,7 @@ def test_a_family_edits_with_its_own_settings(name):
     "name", ["flux1-kontext", "flux2-dev", "qwen-image-edit", "sd3", "other", "flux1-schnell", "flux2-klein"]
 )
 def test_auto_shows_what_it_picked(name):
-    assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=1).ui["text"][0]
+    assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=4).ui["text"][0]
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(0, 4), (8, 8)])
@@ -66,8 +67,8 @@ def test_a_few_step_family_takes_its_own_steps(steps, expected):
 def test_embedded_guidance_takes_table_4s_scales():
     model, calls = watched(small.flux1().model)
     for inputs in ({}, {"task": "add"}, {"strength": 2}):
-        edit(small.flux1(), model=model, steps=1, **inputs)
-    assert [float(call["guidance"]) for call in calls] == [1.5, 5.5] * 2 + [1.5, 6.0] * 2 + [1.5, 11.0] * 2
+        edit(small.flux1(), model=model, **inputs)
+    assert [float(call["guidance"]) for call in calls] == [1.5, 5.5] * 4 + [1.5, 6.0] * 4 + [1.5, 11.0] * 4
 
 
 def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
@@ -80,7 +81,7 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
     latent = models.vae.encode(picture())
     result = sampled(
         models, model=model, latent={"samples": latent}, steps=2, start=1, target_scale=7.5, image_scale=2.5,
-        **source.named(), **target.named(),
+        guidance=guidance(models, strength=0), **source.named(), **target.named(),
     )  # fmt: skip
     x, t, base = calls[0]["x"], torch.tensor([calls[0]["t"]]), models.model.model
 
@@ -110,7 +111,7 @@ def test_qwens_encodings_are_those_of_the_hosts_own_nodes_on_pictures_that_need_
 
 
 def test_every_reference_reaches_a_model_that_takes_several():
-    models, inputs = small.qwen(), {"family": "qwen-image-edit-2511-lightning", "restore_pixels": False, "steps": 1}
+    models, inputs = small.qwen(), {"family": "qwen-image-edit-2511-lightning", "restore_pixels": False, "steps": 4}
     results = [edit(models, reference=picture(1), reference_2=picture(seed, 48), **inputs)[0] for seed in (2, 3)]
     assert not torch.equal(*results)
     with pytest.raises(ValueError, match="reference_2 would be ignored: family qwen-image-edit reads 1"):

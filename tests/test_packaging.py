@@ -15,18 +15,19 @@ every_node = pytest.mark.parametrize("node", NODES, ids=lambda node: node.__name
 HAN = "[\u4e00-\u9fff]"
 
 # Workflows store widgets' values by position and links by output number. Append to these; never reorder.
-SIDES = "draws n_min source_scale target_scale image_scale draws_until"
+SIDES = "draws n_min source_scale target_scale image_scale draws_until reference_refresh cfg_until"
 RELEASED = {
     "VicoEdit": (
         "prompt source_prompt keep change preset seed strength megapixels restore_pixels family task steps crop "
-        "invert_reference_mask",
+        "invert_reference_mask require_mask",
         "IMAGE MASK",
     ),
     "VicoEditSampler": (f"seed steps scheduler start {SIDES}", "LATENT MASK LATENT"),
     "VicoEditGuider": (SIDES, "GUIDER SAMPLER"),
     "VicoConceptEncode": ("keep change", "VICO_CONCEPTS"),
     "VicoConceptMask": ("threshold noise_level blocks", "MASK MASK IMAGE"),
-    "VicoDPSGuidance": ("strength threshold sigma method", "VICO_GUIDANCE"),
+    "VicoDPSGuidance": ("strength threshold sigma method task", "VICO_GUIDANCE"),
+    "VicoReference": ("megapixels invert_reference_mask", "IMAGE"),
 }
 
 

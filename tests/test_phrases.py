@@ -37,3 +37,8 @@ def test_a_lone_list_gets_rivals_that_are_not_its_own_words():
 def test_past_the_limits_the_input_is_named(text):
     with pytest.raises(ValueError, match="change takes at most 64 phrases"):
         parse_phrases("", text)
+
+
+@pytest.mark.parametrize("typed", ["table (wood, oak), wall", "table （wood，oak）、wall"])
+def test_a_comma_inside_brackets_does_not_split(typed):
+    assert [phrase.replace(", ", ",") for phrase in parse_phrases(typed, "mug").keep] == ["table (wood,oak)", "wall"]

@@ -104,7 +104,7 @@ def test_each_item_of_a_batch_is_what_it_would_be_alone_and_the_model_sees_one_a
 def test_a_batch_of_references_shares_the_source_passes(models):
     model, calls = watched(models.model)
     edit(models, model=model, reference=picture(batch=3))
-    assert [sum(("ref_latents" in call) == side for call in calls) for side in (False, True)] == [3, 9]
+    assert [sum(("ref_latents" in call) == side for call in calls) for side in (False, True)] == [4, 12]
 
 
 def test_prompts_as_typed_give_the_clean_result(models):
@@ -116,6 +116,6 @@ def test_prompts_as_typed_give_the_clean_result(models):
 
 def test_an_edit_that_changes_nothing_says_so_and_returns_the_source(models):
     output = edit(models, source_prompt="a star", strength=1.5 / 5.5)
-    assert "Next to nothing changed. Raise strength" in output.ui["text"][0]
+    assert "Next to nothing changed." in output.ui["text"][0]
     assert torch.equal(output[0], picture())
     assert not output[1].any()

@@ -22,6 +22,8 @@ from comfy_extras.nodes_custom_sampler import (
 )
 from helpers import concepts, edit, encode, guidance, picture, sample, sampled, sides, watched
 
+from miniature.cases import score
+from tools.evaluation.cases import miniature_case
 from tools.host import run_node
 from vicoedit.nodes import VicoEditGuider
 from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream
@@ -92,18 +94,19 @@ def test_progress_counts_every_step_of_a_batch_and_carries_a_preview(models, mon
     )
     monkeypatch.setattr(comfy.cli_args.args, "preview_method", comfy.cli_args.LatentPreviewMethod.Latent2RGB)
     edit(models, image=picture(batch=2))
-    assert [update[:2] for update in updates] == [(1, 4), (2, 4), (3, 4), (4, 4)]
+    assert [update[:2] for update in updates] == [(done, 6) for done in range(1, 7)]
     assert all(preview[1].size == (4, 4) for *_, preview in updates)
 
 
 def test_the_preview_fades_what_is_being_kept(models):
     guider, sampler = run_node(VicoEditGuider, **sides(models)).args
     latent, shown = models.vae.encode(picture()), []
-    noise, sigmas, closed = torch.randn_like(latent), torch.tensor([0.9, 0.5, 0.0]), torch.zeros(1, 32, 32)
-    guider.sample(noise, latent, sampler, sigmas, closed, lambda step, preview, *_: shown.append(preview))
-    z1 = models.model.model.process_latent_in(latent)
-    assert torch.allclose(shown[0].cpu(), 0.4 * z1)
-    assert torch.allclose(shown[1].cpu(), z1)
+    noise, sigmas, right_half = torch.randn_like(latent), torch.tensor([0.8, 0.5, 0.0]), torch.zeros(1, 32, 32)
+    right_half[..., 16:] = 1
+    guider.sample(noise, latent, sampler, sigmas, right_half, lambda step, preview, *_: shown.append(preview[..., :2]))
+    kept = models.model.model.process_latent_in(latent)[..., :2]
+    assert torch.allclose(shown[0], 0.4 * kept)
+    assert torch.allclose(shown[1], kept)
 
 
 @pytest.mark.parametrize("build", [small_models.flux1, small_models.qwen])
@@ -117,8 +120,18 @@ def test_a_batch_loads_each_model_as_often_as_the_architecture_page_says(build, 
         return load(patchers, *args, **kwargs)
 
     monkeypatch.setattr(comfy.model_management, "load_models_gpu", note)
-    edit(models, image=picture(batch=2), reference=picture(1, batch=2), change="ball", steps=1)
+    edit(models, image=picture(batch=2), reference=picture(1, batch=2), change="ball")
     assert [name for name, _ in itertools.groupby(loaded)] == ["vae", "clip", "model", "vae"]
+
+
+def test_the_host_keeps_track_of_its_model_once_the_runs_clone_has_gone(models):
+    """It follows a clone back to its parent, unless a reference cycle takes both at once."""
+    edit(models, model=models.model.clone(), reference=picture(1), change="ball", preset="fast")
+    (loaded, *_) = (
+        each for each in comfy.model_management.current_loaded_models if each.real_model() is models.model.model
+    )
+    gc.collect()
+    assert loaded.model is models.model
 
 
 def cancel():
@@ -157,13 +170,40 @@ def custom(models, guider, sampler, noise=None, scheduler="simple"):
     ]
 
 
-@pytest.mark.parametrize("scheduler", ["simple", "beta", "karras"])
+@pytest.mark.parametrize("scheduler", ["simple", "sgm_uniform", "kl_optimal"])
 def test_the_guider_equals_the_sampler_node_however_often_it_is_reused(models, scheduler):
     settings = guidance(models, concepts=concepts(models), sigma=0.1)
     pair = run_node(VicoEditGuider, **sides(models), draws=1, guidance=settings).args
     expected = sampled(models, scheduler=scheduler, guidance=settings)
     for _ in range(2):
         assert all(torch.equal(output, expected) for output in custom(models, *pair, scheduler=scheduler))
+
+
+@pytest.mark.parametrize("steps", [4, 12, 50])
+@pytest.mark.parametrize(
+    ("build", "reference", "level"),
+    [(small_models.flux1, picture(1), 0.98), (small_models.flux1, None, 0.95), (small_models.qwen, picture(1), 0.966)],
+)
+def test_by_default_the_start_follows_the_steps_and_the_model(build, reference, level, steps):
+    model, calls = watched(build().model)
+    inputs = {"target": encode(build(), "a star", reference), "source_scale": 1, "target_scale": 1}
+    sample(build(), model=model, steps=steps, start=0, **inputs)
+    times = [call["t"] for call in calls[::2]]
+    assert times[0] == pytest.approx(level, abs=1e-3)
+    assert times == sorted(set(times), reverse=True)
+    assert 0.75 * steps <= len(times) <= steps
+
+
+def test_a_reference_without_guidance_holds_the_backdrop():
+    models, case = small_models.miniature(), miniature_case(101, 1, "replace")
+    inputs = {"source": encode(models, case.source_prompt), "target": encode(models, case.prompt, case.reference)}
+    latent = {"samples": models.vae.encode(case.source)}
+
+    def backdrop_db(**more):
+        result = models.vae.decode(sampled(models, latent=latent, steps=12, start=0, **inputs, **more))
+        return float(score(case.truth, result.movedim(-1, 1))["backdrop_db"])
+
+    assert backdrop_db() > 36 > 33 > backdrop_db(guidance=guidance(models, strength=0))
 
 
 def test_with_noise_disabled_the_guider_draws_its_own(models):

@@ -9,6 +9,10 @@ MAX_LENGTH = 200
 # A softmax over one side alone would give that side everything.
 NEUTRAL_KEEP = ("background", "scenery")
 NEUTRAL_CHANGE = ("object",)
+SEPARATOR = r"[\r\n\u2028]|[,;、](?![^(\r\n]*\))"  # but not a comma inside brackets
+VERBS = "add|change|erase|give|insert|make|move|place|put|recolou?r|remove|replace|substitute|swap|switch|turn"
+OBJECTS = "an?|the|this|that|these|those|it|its|my|our|his|her|their|some"
+INSTRUCTION = rf"(please |can you |could you )?(({VERBS}) ({OBJECTS})\b|replace |swap |remove )|请|把|将|替换|添加|去掉"
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,10 @@ class Phrases:
 def tidy(text: str) -> str:
     """Text without the invisible differences that editors and clipboards add."""
     return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def reads_as_instruction(caption: str) -> bool:
+    return bool(re.match(INSTRUCTION, caption, re.IGNORECASE))
 
 
 def parse_phrases(keep: str, change: str) -> Phrases | None:
@@ -40,7 +48,7 @@ def parse_phrases(keep: str, change: str) -> Phrases | None:
 def _split(text: str, name: str) -> dict[str, str]:
     """Each distinct phrase, by its caseless form."""
     phrases: dict[str, str] = {}
-    for part in re.split("[,;、\r\n\u2028]", unicodedata.normalize("NFKC", text)):
+    for part in re.split(SEPARATOR, unicodedata.normalize("NFKC", text)):
         if phrase := tidy(part).strip(".。 "):
             phrases.setdefault(phrase.casefold(), phrase)
         if len(phrases) > MAX_PHRASES or len(phrase) > MAX_LENGTH:

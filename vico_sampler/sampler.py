@@ -22,7 +22,8 @@ class Step(NamedTuple):
     z: Tensor  # the edit so far, free of noise
     z0_hat: Tensor  # where it is heading
     edited: Tensor  # 1 where the edit is
-    sources: list[Prediction]  # the source side's, for each draw
+    sources: list[Prediction]  # each side's, for each draw
+    targets: list[Prediction]
 
 
 def vico_edit(
@@ -55,4 +56,4 @@ def vico_edit(
         z = z + (t_next - t) * v
         if guide is not None:
             z = z + guide(z0_hat, edited, region.whole, t - t_next)
-        yield Step(z, z0_hat, edited, sources)
+        yield Step(z, z0_hat, edited, sources, targets)

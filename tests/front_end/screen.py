@@ -10,7 +10,7 @@ from tools.evaluation.cases import miniature_case
 from tools.server import Server
 
 CASE = miniature_case(101, 1, "replace")
-QUICK = {"megapixels": 0.01, "steps": 2, "start": 2, "family": "auto"}
+QUICK = {"megapixels": 0.01, "steps": 3, "start": 2, "family": "auto"}
 
 LOAD = """async (workflow) => {
   const tabs = app.extensionManager.workflow;

@@ -38,7 +38,6 @@ def test_a_button_shows_and_hides_what_a_first_edit_does_not_need(screen):
     assert screen.page.evaluate(height) == before
 
 
-@pytest.mark.xfail(strict=True, reason="the host passes on the first MASK input, and reference_mask comes before mask")
 @pytest.mark.parametrize("folder", ["workflows", "tests/released/0.1.0"])
 def test_a_bypassed_edit_passes_on_the_photograph_and_its_mask(screen, folder):
     screen.load(json.loads((ROOT / folder / "kontext_replace.json").read_text(encoding="utf-8")))

@@ -15,7 +15,7 @@ def test_two_servers_give_the_same_picture_for_the_same_job(server, tmp_path):
         "prompt": CASE.prompt,
         "keep": CASE.keep,
         "change": CASE.change,
-        "steps": 2,
+        "steps": 3,
         "preset": "fast",
     }
     with serve(tmp_path) as other:

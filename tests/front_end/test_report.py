@@ -82,7 +82,6 @@ def test_a_report_stays_with_its_own_tab(screen, box):
     expect(box).to_have_value(report)
 
 
-@pytest.mark.xfail(strict=True, reason="the host resends a cached report only for a node with has_intermediate_output")
 def test_a_result_from_the_cache_brings_its_report(screen):
     screen.open_with_miniature("kontext_replace", seed=2, control_after_generate="fixed")
     assert not screen.run()
@@ -111,7 +110,7 @@ def test_a_job_that_ends_behind_another_tab_reports_to_its_own(screen, box):
 def test_the_guiders_error_shows_on_the_guider_until_it_is_mended(screen):
     screen.open_with_miniature("kontext_separate_nodes")
     screen.page.evaluate(USE_THE_GUIDER_WITH_A_STOCK_SAMPLER)
-    screen.set(steps=2, denoise=0.7)
+    screen.set(steps=3, denoise=0.7)
     message = screen.run()
     assert message.startswith("sampler")
     assert screen.page.evaluate(REPORTS)["VicoEditGuider"] == f"Error: {message}"

@@ -33,7 +33,7 @@ INTENDED = {
     "qwen_2511": KONTEXT | {"family": "qwen-image-edit-2511"},
     "qwen_lightning": KONTEXT | {"family": "qwen-image-edit-lightning", "steps": 0},
     "flux2_klein": KONTEXT | {"family": "flux2-klein"},
-    "kontext_separate_nodes": {"steps": 33, "start": 31, "draws": 2, "source_scale": 1.5, "target_scale": 5.5},
+    "kontext_separate_nodes": {"steps": 33, "start": 0, "draws": 2, "source_scale": 1.5, "target_scale": 5.5},
     "flowedit_path": {"steps": 28, "start": 24, "draws": 1, "n_min": 0, "source_scale": 1.5, "target_scale": 5.5},
 }
 BOXES = "Object.fromEntries(app.graph.nodes.map((node) => [node.id, Array.from(node.getBounding())]))"

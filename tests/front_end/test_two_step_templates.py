@@ -85,7 +85,6 @@ def test_the_default_brush_adds_and_removes_fully(server, screen, title, level):
     assert mask.convert("L").getextrema() == (level, level)
 
 
-@pytest.mark.xfail(strict=True, reason="VicoEdit cannot yet be told that it needs a mask")
 def test_a_mask_erased_to_nothing_stops_the_edit(server, screen):
     screen.open_with_miniature("kontext_preview_mask")
     paint_all_over(screen, "Remove from the mask")

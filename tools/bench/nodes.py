@@ -10,6 +10,7 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy_extras.nodes_custom_sampler import RandomNoise, SamplerCustomAdvanced
 
 from vicoedit import nodes
+from vicoedit.vico_sampler.host.sigmas import family_sigmas
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
 from .. import random_weights as weights
@@ -20,6 +21,7 @@ from ..host import run_node
 from ..tables import markdown_table
 from .setup import GPU, build, machine, measure, now
 
+STEPS = 3
 SHAPES = [(side, batch) for side in (512, 1024, 2048) for batch in (1, 8)]
 NARROW = {"hidden_size": 16, "num_heads": 1, "axes_dim": [4, 6, 6], "depth": 1, "depth_single_blocks": 0}
 
@@ -49,7 +51,7 @@ def main(options: Namespace) -> None:
             cells.setdefault(name, []).append(
                 f"{seconds - sum(inside):.2f} + {sum(inside):.1f}" if inside else f"{seconds:.2f}"
             )
-    print(f"Seconds for one step, outside + inside the transformer, on {description}; {machine()}.\n")
+    print(f"Seconds for {STEPS} steps, outside + inside the transformer, on {description}; {machine()}.\n")
     print(
         markdown_table(
             ["Node", *(f"{side}² × {batch}" for side, batch in SHAPES)], [[name, *row] for name, row in cells.items()]
@@ -66,13 +68,16 @@ def _runs(models: Models, case: Case, side: int, batch: int) -> dict[str, Callab
         run_node, nodes.VicoDPSGuidance, vae=models.vae, image=image, concepts=encode()[0], strength=0.5 if GPU else 0
     )
     sides = {"model": models.model, **source.named(), **target.named(), "guidance": guide()[0], "draws": 1}
-    guider, sigmas = run_node(nodes.VicoEditGuider, **sides).args, torch.tensor([1.0, 0.0])
+    guider, sigmas = (
+        run_node(nodes.VicoEditGuider, **sides).args,
+        family_sigmas(models.model, models.family.start, STEPS),
+    )
     megapixels = case.source[..., 0].numel() / MEGAPIXEL
     return {
         "VicoEdit": partial(
-            one_node, models, case, image=image, megapixels=megapixels, steps=1, preset="fast", restore_pixels=True
+            one_node, models, case, image=image, megapixels=megapixels, steps=STEPS, preset="fast", restore_pixels=True
         ),
-        "VicoEditSampler": partial(run_node, nodes.VicoEditSampler, latent=latent, steps=1, start=1, **sides),
+        "VicoEditSampler": partial(run_node, nodes.VicoEditSampler, latent=latent, steps=STEPS, start=0, **sides),
         "VicoEditGuider": partial(SamplerCustomAdvanced.execute, RandomNoise.execute(0)[0], *guider, sigmas, latent),
         "VicoConceptMask": partial(
             run_node,

@@ -1,15 +1,14 @@
 """How the backdrop is to be held, as VicoDPSGuidance passes it on, and the loop's parts that hold it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..filters import resize
 from ..guidance import DPSGuidance, LatentPull, gradient_is_sound, in_turn
-from ..region import Region
+from ..pictures.painted import Areas
 from ..sampler import Guide
 from ..schedule import noise_draws
 from ..settings import Method
@@ -26,7 +25,7 @@ class Backdrop:
     task: str
     image: Tensor | None = None  # x0, [batch, 3, height, width]; without it, the decoded source latent
     concepts: Concepts | None = None
-    mask: Tensor | None = None  # [batch, 1, height, width], 1 where the edit may happen
+    areas: Areas = field(default_factory=lambda: Areas("mask", None))
     sigma: float = 0.0
 
     def check(self, latent: Tensor, size: list[int]) -> None:
@@ -34,7 +33,7 @@ class Backdrop:
         cell = size[0] // latent.shape[-2]
         if self.image is not None and [side // cell * cell for side in self.image.shape[-2:]] != size:
             raise ValueError("guidance: its image has another size than latent. Give it the picture that was encoded.")
-        for name, x in (("image", self.image), ("mask", self.mask)):
+        for name, x in (("image", self.image), ("mask", self.areas.painted)):
             if x is not None and len(x) not in (1, len(latent)):
                 raise ValueError(
                     f"guidance: its {name} holds {len(x)} items and latent {len(latent)}. Give one, or as many."
@@ -61,8 +60,3 @@ class Backdrop:
             pixels = self.vae.process_input(image).to(z1).expand(len(z1), -1, -1, -1)
         noise = (math.sqrt(2) * self.sigma * draw.to(pixels) for draw in noise_draws(seed, pixels.shape, stream=1))
         return DPSGuidance(decode, pixels, self.alpha, noise if self.sigma else None)
-
-    def region(self, allowed: Tensor) -> Region:
-        if self.mask is not None:
-            allowed = allowed * resize(self.mask, allowed.shape[-2:]).to(allowed)
-        return Region.of(allowed, centred=self.task == "add")

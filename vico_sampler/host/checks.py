@@ -1,5 +1,6 @@
 """Inputs that do not belong together are refused here, by name and as early as they can be told."""
 
+import unicodedata
 from typing import Any
 
 import comfy.model_sampling
@@ -8,9 +9,10 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from ..schedule import falls
+from ..phrases import Phrases
 from .models.architectures import Architecture, find_architecture, model_config
 
+T5_UNKNOWN = 2
 UNHOOKABLE = (
     "keep and change need the attention blocks of a FLUX, Qwen-Image or SD3 model, and this model does not offer "
     "them. Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
@@ -57,6 +59,27 @@ def check_clip(model: ModelPatcher, clip: CLIP) -> None:
         raise ValueError(f"clip is not a text encoder for {architecture.name}. Load {architecture.text_encoder}.")
 
 
+def check_readable(clip: CLIP, text: str, name: str) -> None:
+    """T5 has one token for all that it does not know. A stray accent or emoji costs little, but a script does not."""
+    only_symbols = not any(character.isalnum() for character in text)
+    for word in text.split():
+        foreign = any(letter.isalpha() and "LATIN" not in unicodedata.name(letter, "") for letter in word)
+        if (foreign or only_symbols) and _has_unknown_token(clip, word):
+            raise ValueError(
+                f'{name} holds "{word}", which the text encoder cannot read. This model needs English, so translate it.'
+            )
+
+
+def check_phrases(clip: CLIP, phrases: Phrases) -> None:
+    for name, listed in (("keep", phrases.keep), ("change", phrases.change)):
+        for phrase in listed:
+            check_readable(clip, phrase, name)
+
+
+def _has_unknown_token(clip: CLIP, word: str) -> bool:
+    return any(token[0] == T5_UNKNOWN for chunk in clip.tokenize(word).get("t5xxl", []) for token in chunk)
+
+
 def check_text_width(model: ModelPatcher, rows: Tensor, name: str) -> None:
     architecture = find_architecture(model)
     if architecture and rows.shape[-1] != architecture.text_width(model_config(model)):
@@ -75,14 +98,6 @@ def check_latent(model: ModelPatcher, latent: Tensor) -> None:
             "latent holds several frames: this VAE takes a batch for a video. Encode one picture at a time."
         )
     check_finite(latent, "vae", "Start ComfyUI with --fp32-vae, and check that the picture holds no NaN.")
-
-
-def check_sigmas(sigmas: list[float]) -> None:
-    if not falls(sigmas):
-        raise ValueError(
-            "sigmas must fall from at most 1 towards 0, over one step or more. "
-            "Use a scheduler that is connected to the same model, such as BasicScheduler."
-        )
 
 
 def check_time_ranges(conds: dict[str, list[dict[str, Any]]], times: list[float]) -> None:

@@ -12,20 +12,23 @@ import latent_preview
 from torch import Tensor
 
 from ..masks import changed_mask
+from ..pictures.findings import Findings, examine, kept_but_changed
 from ..pictures.framing import Box, bounds
 from ..pictures.inputs import item
+from ..pictures.painted import Areas
 from ..pictures.passes import Pass, Scene, Subject, plan_passes
 from ..pictures.stitch import Rendered, stitch
 from ..sides import Prediction
 from .backdrop import Backdrop
 from .loading import Callback, Run
 from .locate import locate_concepts
+from .memory import check_job_fits
 from .models.concepts import Concepts, encode_concepts
 from .models.prompts import Prompt, PromptEncoder
 from .models.vae import decode_picture, encode_picture, size_multiple
 from .request import Request
 from .sampling import prepare_edit, sample_edit
-from .sigmas import family_sigmas
+from .sigmas import check_sigmas, family_sigmas
 
 SUBJECT_MARGIN = 0.15  # of a found subject's side, on each side, for a new one of another shape
 
@@ -44,27 +47,37 @@ class Words(NamedTuple):
 class Sampled(NamedTuple):
     latent: Tensor
     free: Tensor  # 0 where the latent is still the source's
+    maps: list[Tensor]
 
 
 class Outcome(NamedTuple):
     images: Tensor
     masks: Tensor
-    unchanged: list[int]  # the edits that changed next to nothing
+    passes: list[Pass]
+    findings: list[Findings]  # for each pass
 
 
 def edit_pictures(request: Request) -> Outcome:
     passes = _plan(request, boxes={})
+    check_job_fits(request, passes)
+    sigmas = _sigmas(request)
     if request.settings.crop == "change":
         passes = _plan(request, _find_subjects(request, passes))
     latents = _encode_pictures(request, passes)
     words = _encode_words(request, latents.references)
-    edited = _sample(request, passes, latents.scenes, words)
+    edited = _sample(request, passes, latents.scenes, words, sigmas)
     return _decode_and_stitch(request, edited, latents.scenes)
 
 
 def _plan(request: Request, boxes: Mapping[int, Box]) -> list[Pass]:
     settings, multiple = request.settings, size_multiple(request.models.vae)
     return plan_passes(request.job, settings.seed, settings.megapixels, multiple, settings.crop != "off", boxes)
+
+
+def _sigmas(request: Request) -> Tensor:
+    sigmas = family_sigmas(request.models.model, request.family.start, request.settings.steps)
+    check_sigmas(sigmas.tolist(), guided=not request.family.distilled_steps)
+    return sigmas
 
 
 def _find_subjects(request: Request, passes: list[Pass]) -> dict[int, Box]:
@@ -110,9 +123,10 @@ def _encode_words(request: Request, references: dict[Subject, list[Tensor]]) -> 
     return Words(source, targets, encode_concepts(models.clip, request.phrases) if request.phrases else None)
 
 
-def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], words: Words) -> dict[Pass, Sampled]:
+def _sample(
+    request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], words: Words, sigmas: Tensor
+) -> dict[Pass, Sampled]:
     model, steps = request.models.model, request.settings.steps
-    sigmas = family_sigmas(model, request.family.start, steps)
     progress = latent_preview.prepare_callback(model, len(passes) * steps)
     edited: dict[Pass, Sampled] = {}
     for (scene, seed), group in groupby(passes, lambda each: (each.scene, each.seed)):
@@ -123,7 +137,7 @@ def _sample(request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], w
             edit = prepare_edit(model, words.source, words.targets[each.subject], backdrop, request.preset.effort)
             callback = _part_of(progress, len(edited), len(passes))
             latent, trace = sample_edit(edit, Run(scenes[scene], noise, sigmas, seed, callback=callback), sources)
-            edited[each] = Sampled(latent, trace.free.cpu())
+            edited[each] = Sampled(latent, trace.free.cpu(), [side.cpu() for side in trace.maps])
             sources = trace.sources
     return edited
 
@@ -137,7 +151,7 @@ def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Back
         method=method,
         image=scene.picture(request.job) if method.compares_with_picture else None,
         concepts=concepts,
-        mask=None if allowed is None else scene.frame.mask(allowed),
+        areas=Areas("mask", None if allowed is None else scene.frame.mask(allowed) > 0.5),
         task=request.settings.task,
     )
 
@@ -150,14 +164,18 @@ def _part_of(progress: Callback, part: int, parts: int) -> Callback:
 def _decode_and_stitch(request: Request, edited: dict[Pass, Sampled], scenes: dict[Scene, Tensor]) -> Outcome:
     job, vae = request.job, request.models.vae
     images, masks = job.blank_results()
-    unchanged = []
+    findings = []
     for scene, group in groupby(edited, lambda each: each.scene):
         source = scene.picture(job)
         unedited = decode_picture(vae, scenes[scene])
         allowed = scene.allowed(job)
         for each in group:
-            rendered = Rendered(source, unedited, decode_picture(vae, edited[each].latent), edited[each].free)
+            latent, free, maps = edited[each]
+            rendered = Rendered(source, unedited, decode_picture(vae, latent), free)
             image, mask = item(images, each.result), item(masks, each.result)
-            if stitch(image, mask, scene.frame, rendered, allowed, request.settings.restore_pixels):
-                unchanged.append(each.result)
-    return Outcome(images.movedim(1, -1), masks[:, 0], unchanged)
+            change = stitch(image, mask, scene.frame, rendered, allowed, request.settings.restore_pixels)
+            kept = []
+            if request.phrases:
+                kept = kept_but_changed(change, rendered.edited, maps, request.phrases, request.family.tau)
+            findings.append(examine(change, scene.frame, job.size, allowed, kept))
+    return Outcome(images.movedim(1, -1), masks[:, 0], list(edited), findings)

@@ -53,24 +53,28 @@ def with_model_loaded(
     conditionings: dict[str, Conditioning],
     run: Run,
     work: Callable[[Loaded], tuple[Tensor, Result]],
+    options: Options | None = None,
 ) -> tuple[Tensor, Result]:
     """`work` returns a latent, which comes back in the VAE's space, and anything else, which comes back as it is."""
-    results: list[Result] = []  # the host hands back the latent alone
-
-    class Sampler(comfy.samplers.Sampler):
-        """Not a KSAMPLER, which would mix noise into the source before handing it over."""
-
-        def sample(
-            self, guider: Any, sigmas: Tensor, extra: dict[str, Any], callback: Callback | None, noise: Tensor,
-            latent: Tensor, noise_mask: Tensor | None = None, *args: Any, **kwargs: Any,
-        ) -> Tensor:  # fmt: skip
-            check_time_ranges(guider.conds, sigmas[:-1].tolist())
-            prepared = Run(latent, noise, sigmas, run.seed, noise_mask, callback)
-            latent, result = work(Loaded(guider.model_patcher, guider.conds, extra["model_options"], prepared))
-            results.append(result)
-            return latent
-
-    guider = comfy.samplers.CFGGuider(model)
+    guider, sampler = comfy.samplers.CFGGuider(model), _Sampler(work)
+    guider.model_options = options or model.model_options
     guider.inner_set_conds(conditionings)
-    latent = guider.sample(run.noise, run.latent, Sampler(), run.sigmas, run.noise_mask, run.callback, seed=run.seed)
-    return latent, results.pop()
+    latent = guider.sample(run.noise, run.latent, sampler, run.sigmas, callback=run.callback, seed=run.seed)
+    return latent, sampler.result
+
+
+class _Sampler(comfy.samplers.Sampler):
+    """Not a KSAMPLER, which would mix noise into the source before handing it over."""
+
+    def __init__(self, work: Callable[[Loaded], tuple[Tensor, Any]]) -> None:
+        self.work = work
+        self.result: Any = None  # the host hands back the latent alone
+
+    def sample(
+        self, guider: Any, sigmas: Tensor, extra: dict[str, Any], callback: Callback | None, noise: Tensor,
+        latent: Tensor, *args: Any, **kwargs: Any,
+    ) -> Tensor:  # fmt: skip
+        check_time_ranges(guider.conds, sigmas[:-1].tolist())
+        run = Run(latent, noise, sigmas, extra["seed"], callback=callback)
+        latent, self.result = self.work(Loaded(guider.model_patcher, guider.conds, extra["model_options"], run))
+        return latent

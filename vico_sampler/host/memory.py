@@ -1,4 +1,4 @@
-"""Telling the host how much of the device a run needs beside the model's weights."""
+"""What a run needs: of the device, beside the model's weights, and of the computer's own memory."""
 
 import math
 from typing import Any
@@ -8,6 +8,40 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 
+from ..pictures.passes import Pass
+from .hooks.chaining import Options, with_wrapper
+from .request import Request
+
+GIB = 2**30
+FLOAT = 4
+STITCH_PLANES = 12  # at the source's size, for one result at a time
+WORKING_PLANES = 64  # at the working size, likewise
+VISION_PROMPT_BYTES = 2 * 1400 * 3584 * FLOAT  # Qwen's prompt and its negative, each with a picture in it
+
+
+def check_job_fits(request: Request, passes: list[Pass]) -> None:
+    """The results are allocated last, so without this a job would fail after all its sampling."""
+    job, latents = request.job, request.models.model.get_model_object("latent_format")
+    results = len({each.result for each in passes})
+    pixels = math.prod(job.size)
+    working = [math.prod(each.scene.frame.size) for each in passes]
+    subjects = {each.subject for each in passes}
+    encoded = 2 * sum(working) + len(job.references) * sum(subject.pixels for subject in subjects)
+    needed = FLOAT * (
+        results * pixels * (max(3, job.images.shape[1]) + 1)
+        + pixels * STITCH_PLANES
+        + max(working) * WORKING_PLANES
+        + encoded * latents.latent_channels / latents.spacial_downscale_ratio**2
+    )
+    if request.family.vision:
+        needed += len(subjects) * VISION_PROMPT_BYTES
+    free = comfy.model_management.get_free_memory(torch.device("cpu"))
+    if needed > free:
+        raise ValueError(
+            f"image: {results} results need about {needed / GIB:.1f} GiB of memory, and {free / GIB:.1f} GiB are free. "
+            "Split the batch, scale image down, or lower megapixels."
+        )
+
 
 def memory_beside(model: ModelPatcher) -> float:
     """The bytes that the device has left with the whole model on it."""
@@ -15,13 +49,11 @@ def memory_beside(model: ModelPatcher) -> float:
     return total - model.model_size() - comfy.model_management.minimum_inference_memory()
 
 
-def with_reservation(model: ModelPatcher, needed: float) -> ModelPatcher:
+def with_reservation(options: Options, needed: float) -> Options:
     """The host sets memory aside by batch size, so ask it for the batch that would need as many bytes."""
 
     def reserve(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, *args: Any, **kwargs: Any) -> Any:
         batch = math.ceil(needed / model.model.memory_required([1, *shape[1:]]))
         return executor(model, [batch, *shape[1:]], *args, **kwargs)
 
-    model = model.clone()
-    model.add_wrapper_with_key(WrappersMP.PREPARE_SAMPLING, "vicoedit", reserve)
-    return model
+    return with_wrapper(options, WrappersMP.PREPARE_SAMPLING, reserve)

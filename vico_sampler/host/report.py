@@ -1,12 +1,145 @@
-"""What the node says at its foot."""
+"""The one place that writes what a node says at its foot: what was done, and what looks wrong, with its remedy.
 
+A line is one finding, and the front end translates it by the patterns in locales/.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from torch import Tensor
+
+from ..phrases import Phrases, reads_as_instruction
+from ..pictures.findings import Findings
+from ..pictures.job import References
+from ..pictures.painted import Areas
 from .editing import Outcome
 from .request import Request
+from .sampling import Edit
+
+MOST = 0.5  # of the picture
+SAFE_STRENGTH = 1.5
+LATE_START = 0.94  # the paper's edits failed from 0.93
 
 
-def write_report(request: Request, outcome: Outcome) -> str:
-    report = f"Family: {request.settings.family}."
-    if outcome.unchanged:
-        which = " in item " + ", ".join(str(i + 1) for i in outcome.unchanged) if len(outcome.images) > 1 else ""
-        report += f" Next to nothing changed{which}. Raise strength to 1.3 or more, and name the new subject in prompt."
-    return report
+def edit_report(request: Request, outcome: Outcome) -> str:
+    return _text(
+        [
+            *_what_was_done(request, outcome),
+            *_about_the_mask(request.job.areas, request.job.size),
+            *(line for references in request.job.references for line in _about_the_cut_out(references)),
+            *_about_the_settings(request),
+            *_by_item([list(_faults(request, findings)) for findings in outcome.findings]),
+        ]
+    )
+
+
+def sampler_report(edit: Edit, sigmas: Tensor) -> str:
+    lines = [f"Ran {len(sigmas) - 1} steps from noise level {float(sigmas[0]):.2f}."]
+    if not edit.references:
+        lines.append("No reference arrived in target, so the captions alone made the edit.")
+    elif sigmas[0] < LATE_START:
+        lines.append("That is too late for a reference, whose subject may arrive only in part. Set start to 0.")
+    return _text(lines)
+
+
+def guidance_report(areas: Areas) -> str:
+    if areas.painted is None:
+        return _text(_about_the_mask(areas, (1, 1)))
+    share = _percent(areas.painted.flatten(1).float().mean(1).tolist())
+    return f"The mask confines the edit to {share} of the picture."
+
+
+def reference_report(references: References) -> str:
+    if not any(references.outlines):
+        return "No mask was painted, so the model sees the picture as it is."
+    return _text(_about_the_cut_out(references))
+
+
+def concept_labels(phrases: Phrases) -> list[str]:
+    named = [f"keep: {phrase}" for phrase in phrases.keep] + [f"change: {phrase}" for phrase in phrases.change]
+    return [f"{number}. {label}" for number, label in enumerate(named, 1)]
+
+
+def _what_was_done(request: Request, outcome: Outcome) -> Iterator[str]:
+    settings, frame = request.settings, outcome.passes[0].scene.frame
+    height, width = frame.size
+    yield f"Family: {settings.family}."
+    if frame.box.size == request.job.size:
+        yield f"Edited the whole picture at {width}×{height}, in {settings.steps} steps."
+    else:
+        yield f"Edited close up at {width}×{height}, in {settings.steps} steps."
+    yield f"{_percent(findings.changed for findings in outcome.findings)} of the picture changed."
+    if request.job.areas.painted is not None:
+        yield f"The mask confines the edit to {_percent(each.allowed for each in outcome.findings)} of the picture."
+    if not request.job.references and request.family.references:
+        yield "No reference arrived, so prompt alone made the edit. If you wired one, check that it is not bypassed."
+
+
+def _about_the_mask(areas: Areas, size: tuple[int, ...]) -> Iterator[str]:
+    if areas.blank:
+        yield "mask is blank, so the edit may go anywhere. Paint it to confine the edit."
+    if areas.transparency is not None:
+        yield "The corners of mask were taken for the picture's transparency, and not for a place to edit."
+    if areas.stretched(size):
+        yield "mask has other proportions than image, and was stretched to fit. Check that it belongs to this picture."
+
+
+def _about_the_cut_out(references: References) -> Iterator[str]:
+    outlines = [outline for outline in references.outlines if outline]
+    if outlines:
+        share = _percent(float(outline.subject.sum()) / outline.subject.numel() for outline in outlines)
+        yield f"{references.mask_name} cut out {share} of {references.name} as the subject."
+    if any(outline.guessed for outline in outlines):
+        yield "Either side of that mask could be the subject. If the wrong one was taken, flip invert_reference_mask."
+
+
+def _about_the_settings(request: Request) -> Iterator[str]:
+    settings = request.settings
+    if reads_as_instruction(settings.prompt):
+        yield 'prompt reads as an instruction. Describe the finished picture instead: "a teapot on a table by a wall".'
+    if request.family.distilled_steps and settings.strength != 1:
+        yield "strength was not applied, since this model is distilled without guidance. Set it to 1."
+    elif settings.strength > SAFE_STRENGTH:
+        yield f"strength above {SAFE_STRENGTH} often gives stripes or burnt colours. Lower it if you see them."
+
+
+def _faults(request: Request, findings: Findings) -> Iterator[str]:
+    if findings.unchanged:
+        yield _nothing_changed(request)
+    if findings.meets_edge:
+        yield "The new content meets the mask's edge, and may be cut off. Paint a larger mask, with room for a shadow."
+    for phrase in findings.kept_changed:
+        yield f'"{phrase}" is in keep, but it changed. Describe it alike in both captions, or paint a mask.'
+    if findings.changed > MOST:
+        yield "Most of the picture changed. If that was not meant, name the backdrop in both captions, or paint a mask."
+
+
+def _nothing_changed(request: Request) -> str:
+    if request.job.areas.painted is not None:
+        return "Next to nothing changed inside the mask. Check that it covers the subject's place, with room to spare."
+    if request.family.distilled_steps or request.settings.strength >= SAFE_STRENGTH:
+        return "Next to nothing changed. Name the new subject in prompt, and try another seed."
+    return f"Next to nothing changed. Name the new subject in prompt, or raise strength, to {SAFE_STRENGTH} at most."
+
+
+def _by_item(faults: list[list[str]]) -> Iterator[str]:
+    """Each line once, under the items that it holds for."""
+    items = defaultdict(list)
+    for number, lines in enumerate(faults, 1):
+        for line in lines:
+            items[line].append(str(number))
+    for line, numbers in items.items():
+        if len(faults) > 1:
+            yield f"In result {', '.join(numbers)}:"
+        yield line
+
+
+def _percent(shares: Iterable[float]) -> str:
+    values = sorted(shares)
+    return "–".join(
+        dict.fromkeys(f"{value:.0%}" if value >= 0.01 else f"{value:.1%}" for value in (values[0], values[-1]))
+    )
+
+
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(lines)

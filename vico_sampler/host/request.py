@@ -8,7 +8,7 @@ from comfy.sd import CLIP, VAE
 from ..phrases import Phrases, parse_phrases, tidy
 from ..pictures.job import Job
 from ..settings import Preset
-from .checks import check_clip, check_model, check_vae, hookable_architecture
+from .checks import check_clip, check_model, check_phrases, check_readable, check_vae, hookable_architecture
 from .models.families import FAMILIES, Family, pick_family
 
 
@@ -37,6 +37,7 @@ class Settings:
     task: str = "replace"
     steps: int = 0
     crop: str = "mask"
+    require_mask: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def make_request(models: Models, job: Job, settings: Settings) -> Request:
     )
     request = Request(models, job, settings, family, preset, parse_phrases(settings.keep, settings.change))
     _check_words(request)
-    _check_references(request)
+    _check_pictures(request)
     _check_models(request)
     return request
 
@@ -75,11 +76,13 @@ def _check_words(request: Request) -> None:
         raise ValueError("crop is set to change, but change is empty. Name the subject there, or set crop to mask.")
 
 
-def _check_references(request: Request) -> None:
-    names, allowed = list(request.job.references), request.family.references
+def _check_pictures(request: Request) -> None:
+    if request.settings.require_mask and request.job.areas.painted is None:
+        raise ValueError("mask is blank, and require_mask is on. Paint where the edit may happen.")
+    names, allowed = [each.name for each in request.job.references], request.family.references
     if len(names) > allowed:
         raise ValueError(
-            f"{names[-1]} would be ignored: family {request.settings.family} reads {allowed or 'no'} reference. "
+            f"{names[-1]} would be ignored: family {request.settings.family} reads {allowed} references. "
             "Disconnect it, or load an editing model that reads it and set family."
         )
 
@@ -92,3 +95,7 @@ def _check_models(request: Request) -> None:
     if models.guidance_vae:
         check_vae(models.model, models.guidance_vae, "guidance_vae")
     check_clip(models.model, models.clip)
+    check_readable(models.clip, request.settings.prompt, "prompt")
+    check_readable(models.clip, request.settings.source_prompt, "source_prompt")
+    if request.phrases:
+        check_phrases(models.clip, request.phrases)

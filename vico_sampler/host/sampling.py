@@ -15,21 +15,25 @@ from tqdm import tqdm
 
 from ..filters import resize
 from ..masks import ANY_EDIT, ONE_SUBJECT, ConceptMask, DepartureMask
+from ..pictures.painted import check_thickness, read_areas
 from ..region import Region
 from ..sampler import Locate, Step, vico_edit
 from ..schedule import Schedule, noise_draws
-from ..settings import Effort
-from ..sides import Prediction, Replay
+from ..settings import METHODS, Effort
+from ..sides import Prediction, Replay, mean_maps
 from .backdrop import Backdrop
-from .checks import check_concepts, check_latent, check_prediction, check_sigmas, check_vae
+from .checks import check_concepts, check_latent, check_prediction, check_vae
 from .hooks.concept_stream import ConceptStream
 from .hooks.reference_cache import ReferenceCache, cache_bytes
 from .loading import Loaded, Run, prepare_model, with_model_loaded
 from .memory import memory_beside, with_reservation
+from .models.architectures import has_embedded_guidance
 from .models.decoder import Decoder
+from .models.families import FAMILIES, pick_family
 from .models.prompts import Conditioning, Prompt
 from .models.vae import pixel_size, rough_colours
 from .reference_probe import check_reads_references, probe_conditionings
+from .sigmas import check_sigmas
 from .velocity import ModelSide
 
 KEPT_CONTRAST = 0.4  # in the live preview
@@ -44,6 +48,7 @@ class Edit:
     target: Prompt
     backdrop: Backdrop | None
     effort: Effort
+    guided: bool  # by CFG or by the model's own input
 
     @property
     def references(self) -> list[Tensor]:
@@ -53,6 +58,7 @@ class Edit:
 class Trace(NamedTuple):
     mask: Tensor  # the last step's, [batch, 1, any, any]
     free: Tensor  # that, and all that has moved without it, at the latent's size
+    maps: list[Tensor]  # the last step's concept maps, the source's first
     path: list[Tensor]  # the latent after each step
     sources: list[Prediction]  # for another edit of the same latent, with the same noise
 
@@ -61,17 +67,22 @@ def prepare_edit(
     model: ModelPatcher, source: Prompt, target: Prompt, backdrop: Backdrop | None, effort: Effort
 ) -> Edit:
     model = prepare_model(model)
+    if backdrop is None and target.reference_latents():  # or the reference's own backdrop would repaint the picture
+        family = FAMILIES[pick_family(model, "auto")]
+        backdrop = Backdrop(vae=None, alpha=family.alpha, tau=family.tau, method=METHODS["balanced"], task="replace")
     if backdrop and backdrop.vae:
         check_vae(model, backdrop.vae, "guidance: its vae")
     if backdrop and backdrop.concepts:
         check_concepts(model, backdrop.concepts.rows)
-    return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort)
+    guided = has_embedded_guidance(model) or target.scale.text != 1
+    return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort, guided)
 
 
 def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tuple[Tensor, Trace]:
     """The edited latent. `sources`, from an earlier trace, saves the source side's passes."""
     run = _checked_batch(edit, run)
-    check_sigmas(run.sigmas.tolist())
+    check_sigmas(run.sigmas.tolist(), edit.guided)
+    allowed = _allowed(edit, run)
     schedule = Schedule(run.sigmas.tolist(), **asdict(edit.effort))
 
     cached = cache_bytes(edit.model, edit.references) if schedule.reference_refresh > 1 else 0
@@ -85,7 +96,7 @@ def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tup
     def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
         z1 = loaded.run.latent.flatten(1, -3)
         source, target = _sides(edit, loaded, cache)
-        region = _region(edit, loaded.run)
+        region = Region.of(allowed.to(z1), centred=edit.backdrop is not None and edit.backdrop.task == "add")
         steps = vico_edit(
             z1,
             Replay(sources) if sources else source,
@@ -101,7 +112,8 @@ def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tup
     conditionings: dict[str, Conditioning] = {}
     for prompt in (edit.source, edit.target):
         conditionings |= prompt.named() | probe_conditionings(edit.model, prompt)
-    latent, trace = with_model_loaded(with_reservation(edit.model, working + cached), conditionings, run, loop)
+    options = with_reservation(edit.model.model_options, working + cached)
+    latent, trace = with_model_loaded(edit.model, conditionings, run, loop, options)
     return latent.to(comfy.model_management.intermediate_device()), trace
 
 
@@ -140,17 +152,32 @@ def _noise(run: Run) -> Iterator[Tensor]:
 
 
 def _locate(edit: Edit, z1: Tensor, region: Region) -> Locate:
-    departure = DepartureMask(z1, ONE_SUBJECT if edit.references else ANY_EDIT, region.whole)
+    departure = DepartureMask(
+        z1, ONE_SUBJECT if edit.references else ANY_EDIT, region.whole, partial(rough_colours, edit.model)
+    )
     if not (edit.backdrop and edit.backdrop.concepts):
         return departure
     phrases, size = edit.backdrop.concepts.phrases, pixel_size(edit.model, z1)
-    return ConceptMask(phrases, edit.backdrop.tau, size, departure, partial(rough_colours, edit.model))
+    return ConceptMask(phrases, edit.backdrop.tau, size, departure)
 
 
-def _region(edit: Edit, run: Run) -> Region:
-    allowed = torch.ones_like(run.latent) if run.noise_mask is None else run.noise_mask
-    allowed = allowed.flatten(1, -3)[:, :1]
-    return edit.backdrop.region(allowed) if edit.backdrop else Region.of(allowed)
+def _allowed(edit: Edit, run: Run) -> Tensor:
+    """Where the latent may change, by its own noise mask and by the guidance's."""
+    masks = [edit.backdrop.areas] if edit.backdrop else []
+    if run.noise_mask is not None:
+        masks.append(read_areas(run.noise_mask, "latent's noise mask"))
+        if masks[-1].painted is None:
+            raise ValueError("latent's noise mask is blank, so nothing may change. Paint it, or remove it.")
+    allowed = torch.ones(len(run.latent), 1, *run.latent.shape[-2:])
+    for areas in masks:
+        for index in range(len(allowed)):
+            mask = areas.at(index, tuple(pixel_size(edit.model, run.latent)))
+            if mask is not None:
+                check_thickness(mask, areas.name)
+                allowed[index] *= resize(mask, allowed.shape[-2:], "area")[0]
+    if not allowed.flatten(1).any(1).all():
+        raise ValueError("latent's noise mask and the guidance's mask do not overlap. Keep only one of them.")
+    return allowed
 
 
 def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, Trace]:
@@ -168,8 +195,9 @@ def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, 
             callback(i, path[-1] if last else _faded(step).view_as(like), path[-1], count)
     device = comfy.model_management.intermediate_device()
     frames = [loaded.model.model.process_latent_out(z).to(device) for z in path]
+    maps = [side.to(device) for side in map(mean_maps, (step.sources, step.targets)) if side is not None]
     free = resize(step.edited, step.z.shape[-2:], "area").maximum(DepartureMask(like.flatten(1, -3))(step.z))
-    return path[-1], Trace(step.edited.to(device), free.to(device), frames, sources)
+    return path[-1], Trace(step.edited.to(device), free.to(device), maps, frames, sources)
 
 
 def _faded(step: Step) -> Tensor:

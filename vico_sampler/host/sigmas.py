@@ -1,19 +1,44 @@
 """The noise levels of a run, from the model's own table."""
 
+from itertools import pairwise
+
 import comfy.samplers
+import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ..schedule import spaced_from
+from ..schedule import falls, spaced_from
+
+SAME_LEVEL = 0.002
+# One long step from near pure noise overshoots everywhere, and the mask then takes the whole picture for the edit.
+NEAR_NOISE = 0.9
+LONGEST_STRIDE = 0.15
+LONGEST_UNGUIDED_STRIDE = 0.3  # few-step models are distilled for long ones
 
 
 def family_sigmas(model: ModelPatcher, start: float, steps: int) -> Tensor:
     return spaced_from(start, steps, model.get_model_object("model_sampling").sigmas.cpu())
 
 
-def scheduled_sigmas(model: ModelPatcher, scheduler: str, steps: int, start: int) -> Tensor:
-    """The last `start` of a scheduler's steps. Sliced here, since the host's `denoise` rounds wrongly for some."""
+def scheduled_sigmas(model: ModelPatcher, scheduler: str, steps: int, start: int, level: float) -> Tensor:
+    """The last `start` of a scheduler's steps or, if that is 0, those from the noise level `level`."""
     if start > steps:
-        raise ValueError(f"start is {start}, but there are only {steps} steps. Set it to about 94% of steps.")
+        raise ValueError(f"start is {start}, but there are only {steps} steps. Set it to 0, which follows steps.")
     sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)
-    return sigmas[-start - 1 :]
+    if start:
+        return sigmas[-start - 1 :]  # the host's `denoise` rounds wrongly for some counts
+    return torch.cat([sigmas.new_tensor([level]), sigmas[sigmas < level - SAME_LEVEL]])
+
+
+def check_sigmas(sigmas: list[float], guided: bool) -> None:
+    if not falls(sigmas):
+        raise ValueError(
+            "sigmas must fall from at most 1 towards 0, over one step or more. "
+            "Use a scheduler that is connected to the same model, such as BasicScheduler."
+        )
+    for t, t_next in pairwise(sigmas):
+        if t > NEAR_NOISE and t - t_next > (LONGEST_STRIDE if guided else LONGEST_UNGUIDED_STRIDE):
+            raise ValueError(
+                f"steps are too far apart at high noise, from {t:.2f} to {t_next:.2f}, which would ruin the picture. "
+                "Raise steps. If there is a scheduler, choose simple or beta, and not karras or exponential."
+            )

@@ -1,18 +1,17 @@
-"""IMAGE and MASK inputs, checked and brought to one form."""
+"""Pictures as they arrive, checked and brought to one form."""
 
 import math
+from collections.abc import Mapping, Sized
 
 import torch
 from torch import Tensor
 
-from ..filters import resize
-
 MIN_SIDE = 32
 MAX_MEGAPIXELS = 256
 MAX_BATCH = 512
-MAX_TOTAL_MEGAPIXELS = 2048  # of a run's results: 32 GiB with their masks
 MEGAPIXEL = 1024 * 1024  # as ComfyUI counts them
 BLANK = 1.0  # what shows through a transparent pixel
+OVERSHOOT = 0.5  # sharpening and resizing leave [0, 1] by less than this
 
 
 def read_images(images: Tensor, name: str) -> Tensor:
@@ -24,19 +23,16 @@ def read_images(images: Tensor, name: str) -> Tensor:
         raise ValueError(
             f"{name} is {width}×{height}, too small to edit. Scale it to at least {MIN_SIDE} pixels a side."
         )
-    return _checked(images, height * width, name).movedim(-1, 1)
+    images = checked_values(images.movedim(-1, 1), name)
+    low, high = float(images.amin()), float(images.amax())
+    if low < -OVERSHOOT or high > 1 + OVERSHOOT:
+        raise ValueError(f"{name} runs from {low:.3g} to {high:.3g}, and a picture runs from 0 to 1. Scale its values.")
+    return images
 
 
-def read_masks(masks: Tensor | None, name: str) -> Tensor | None:
-    """[batch, 1, height, width], or None if nothing was drawn: LoadImage gives zeros for a picture without a mask."""
-    if masks is None:
-        return None
-    masks = _checked(masks.reshape(-1, 1, *masks.shape[-2:]), math.prod(masks.shape[-2:]), name)
-    return masks if masks.max() > 0 else None
-
-
-def _checked(x: Tensor, pixels: int, name: str) -> Tensor:
-    if pixels > MAX_MEGAPIXELS * MEGAPIXEL:
+def checked_values(x: Tensor, name: str) -> Tensor:
+    """A batch, [batch, channels, height, width], in float32 on the CPU."""
+    if math.prod(x.shape[-2:]) > MAX_MEGAPIXELS * MEGAPIXEL:
         raise ValueError(f"{name} is larger than {MAX_MEGAPIXELS} megapixels. Crop it, or scale it down.")
     if len(x) > MAX_BATCH:
         raise ValueError(f"{name} holds {len(x)} items, and the limit is {MAX_BATCH}. Split the batch.")
@@ -46,43 +42,20 @@ def _checked(x: Tensor, pixels: int, name: str) -> Tensor:
     return x
 
 
-def count_edits(inputs: dict[str, Tensor | None]) -> int:
+def count_edits(inputs: Mapping[str, Sized]) -> int:
     """The common batch size. An input with one item serves every edit."""
-    counts = {name: len(x) for name, x in inputs.items() if x is not None}
-    batched = {name: count for name, count in counts.items() if count > 1}
-    if len(set(batched.values())) > 1:
-        found = " and ".join(f"{name} holds {count}" for name, count in batched.items())
-        raise ValueError(f"Batch counts disagree: {found}. Give each input one item, or the same number.")
-    return max(counts.values())
-
-
-def check_total(images: Tensor, edits: int) -> None:
-    if edits * math.prod(images.shape[-2:]) > MAX_TOTAL_MEGAPIXELS * MEGAPIXEL:
-        raise ValueError(
-            f"image: {edits} results of this size exceed {MAX_TOTAL_MEGAPIXELS} megapixels. Split the batch."
-        )
+    batched = [(name, len(x)) for name, x in inputs.items() if len(x) > 1]
+    for name, count in batched[1:]:
+        if count != batched[0][1]:
+            raise ValueError(
+                f"{batched[0][0]} holds {batched[0][1]} items and {name} holds {count}. "
+                "Give each input one item, or the same number."
+            )
+    return batched[0][1] if batched else 1
 
 
 def item(batch: Tensor, index: int) -> Tensor:
     return batch[index % len(batch)][None]
-
-
-def mask_item(masks: Tensor | None, index: int, size: torch.Size) -> Tensor | None:
-    """One mask at the picture's size, or None if this one is blank."""
-    if masks is None or item(masks, index).max() <= 0:
-        return None
-    mask = item(masks, index).clamp(0, 1)
-    # Interpolation would let the edit out past a hard edge.
-    return mask if mask.shape[-2:] == size else resize(mask, size) * resize(mask, size, "nearest-exact").gt(0)
-
-
-def allowed_areas(masks: Tensor | None) -> Tensor | None:
-    """A batch of masks at their own size, with 1 wherever the edit may happen."""
-    masks = read_masks(masks, "mask")
-    if masks is None:
-        return None
-    items = [mask_item(masks, index, masks.shape[-2:]) for index in range(len(masks))]
-    return torch.cat([torch.ones_like(masks[:1]) if mask is None else mask for mask in items])
 
 
 def split_alpha(picture: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .framing import Box, Frame, bounds, check_working_size, frame_reference, plan_frame
 from .job import Job
+from .painted import check_thickness
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,11 @@ def plan_passes(
     scenes = []
     for index in range(job.scenes):
         mask = job.mask(index)
-        focus = boxes.get(index) if mask is None else bounds(mask)
+        focus = bounds(mask) if mask is not None and mask.any() else boxes.get(index)
         frame = plan_frame(job.size, focus if close_up else None, megapixels, multiple)
         check_working_size(frame)
+        if mask is not None:
+            check_thickness(frame.mask(mask), "mask")
         scenes.append(Scene(index, frame, boxes.get(index)))
     passes = []
     for result in range(job.edits):

@@ -12,7 +12,6 @@ from .grain import add_grain
 from .inputs import BLANK, split_alpha
 
 EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
-NEXT_TO_NOTHING = 0.002  # of the area that could change
 BLACK = 0.05  # keeps the ratio of two dark pixels near 1
 MOST_GAIN = 2.0
 SAME_COLOUR = 0.1
@@ -30,18 +29,17 @@ class Rendered(NamedTuple):
 
 def stitch(
     picture: Tensor, changed: Tensor, frame: Frame, rendered: Rendered, allowed: Tensor | None, restore: bool
-) -> bool:
-    """Write the edit into `picture` and its mask into `changed`. True if next to nothing changed.
+) -> Change:
+    """Write the edit into `picture` and its mask into `changed`.
 
     With `restore`, pixels outside `changed` are untouched; those outside `allowed` always are.
     """
     size, change = frame.box.size, find_change(rendered.unedited, rendered.edited, rendered.free)
     colour, alpha = split_alpha(frame.box.of(picture))
     # `limit` is all that may be written, at full size; `mask` is what changed within it.
-    limit, room = torch.ones(1, 1, 1, 1), torch.ones_like(change.mask)
+    limit = torch.ones(1, 1, 1, 1)
     if allowed is not None:
-        room = frame.mask(allowed)
-        inside = (2 * blur(room.gt(0).float(), EDGE) - 1).clamp(min=0)
+        inside = (2 * blur(frame.mask(allowed).gt(0).float(), EDGE) - 1).clamp(min=0)
         limit = resize(inside / inside.max().clamp(min=1e-6), size).mul_(frame.box.of(allowed))
     if alpha is not None:
         alpha = alpha.contiguous()
@@ -60,10 +58,11 @@ def stitch(
     if restore and change.new_content.any():
         new = resize(change.new_content, size)
         around = bounds(new).grown(SURROUNDINGS, size)
-        add_grain(around.of(result), around.of(colour), around.of(new))
+        visible = around.of(colour) if alpha is None else around.of(colour) * around.of(alpha).gt(0)
+        add_grain(around.of(result), visible, around.of(new))
     torch.lerp(colour, result, weight, out=result)
     colour.copy_(torch.where(weight > 0, result.clamp_(0, 1), colour, out=result))
-    return bool((change.mask * room).sum() <= NEXT_TO_NOTHING * room.sum())
+    return change
 
 
 def _layer_and_gain(rendered: Rendered, change: Change) -> tuple[Tensor, Tensor]:

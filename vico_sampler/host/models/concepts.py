@@ -8,6 +8,7 @@ from comfy.sd import CLIP
 from torch import Tensor
 
 from ...phrases import Phrases
+from ..checks import check_phrases
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Concepts:
 
 
 def encode_concepts(clip: CLIP, phrases: Phrases) -> Concepts:
+    check_phrases(clip, phrases)
     return Concepts(phrases, torch.stack([_encode(clip, phrase) for phrase in phrases.keep + phrases.change], 1))
 
 

@@ -30,7 +30,8 @@ class Family:
 
     def target(self, task: str, strength: float = 1.0) -> Scale:
         scale = self.add if task == "add" else self.replace
-        return replace(scale, text=scale.text * strength)
+        # Any scale but 1 would turn on CFG in a model that was distilled without it.
+        return scale if self.distilled_steps else replace(scale, text=scale.text * strength)
 
 
 def _published(steps: int, draws: int) -> Preset:
@@ -95,6 +96,12 @@ FAMILIES = {
     "other": _OTHER,
     "other-few-step": _few_step(_OTHER, steps=8),
 }
+
+
+def start_level(model: ModelPatcher, with_reference: bool) -> float:
+    """Where an edit on this model begins. A reference needs VicoEdit's early start; captions alone take FlowEdit's."""
+    family = FAMILIES[pick_family(model, "auto")]
+    return max(family.start, _QWEN.start) if with_reference else min(family.start, _FLUX1_DEV.start)
 
 
 def pick_family(model: ModelPatcher, name: str) -> str:

@@ -1,0 +1,48 @@
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..vico_sampler.host.report import reference_report
+from ..vico_sampler.pictures.framing import frame_reference
+from ..vico_sampler.pictures.inputs import MEGAPIXEL, count_edits
+from ..vico_sampler.pictures.job import References
+from .common import CATEGORY, invert_input, reference_mask_input
+
+MULTIPLE = 32  # suits every family's VAE and patches
+
+
+class VicoReference(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="VicoReference",
+            display_name="VicoEdit Reference",
+            category=CATEGORY,
+            description="Cuts a subject out and frames it on white, as VicoEdit does, for VAE Encode.",
+            has_intermediate_output=True,
+            inputs=[
+                io.Image.Input("reference", tooltip="A picture of the subject."),
+                io.Float.Input(
+                    "megapixels",
+                    default=1.0,
+                    min=0.01,
+                    max=1.0,
+                    step=0.05,
+                    round=0.001,
+                    tooltip="The size that the model sees the subject at.",
+                ),
+                invert_input(),
+                reference_mask_input(),
+            ],
+            outputs=[io.Image.Output(is_output_list=True, tooltip="Each subject, close up. A batch becomes a list.")],
+        )
+
+    @classmethod
+    def execute(
+        cls, reference: Tensor, megapixels: float, invert_reference_mask: bool, reference_mask: Tensor | None = None
+    ) -> io.NodeOutput:
+        references = References("reference", reference, reference_mask, invert_reference_mask)
+        pictures = [
+            frame_reference(*references.cut_out(index), round(megapixels * MEGAPIXEL), MULTIPLE).movedim(1, -1)
+            for index in range(count_edits(references.batches))
+        ]
+        return io.NodeOutput(pictures, ui={"text": [reference_report(references)]})

@@ -1,0 +1,59 @@
+"""What a finished edit looks like, for the report."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..filters import dilate, erode, resize
+from ..masks import changed_mask
+from ..phrases import Phrases
+from .change import STRONG, Change
+from .framing import Frame
+
+NEXT_TO_NOTHING = 0.002  # of the area that could change
+EDGE = 4  # working pixels inside a mask's outline
+CUT_OFF = 0.05  # the share of that outline that new content must touch
+KEPT_CHANGED = 0.3  # of a kept thing: shadows and reflections cover less
+SMALLEST_THING = 0.01  # of the frame
+
+
+class Findings(NamedTuple):
+    changed: float  # these two are shares of the whole picture
+    allowed: float
+    unchanged: bool
+    meets_edge: bool
+    kept_changed: list[str]  # the phrases
+
+
+def examine(change: Change, frame: Frame, size: Sequence[int], allowed: Tensor | None, kept: list[str]) -> Findings:
+    """`size` is the whole picture's."""
+    area = torch.ones_like(change.mask) if allowed is None else frame.mask(allowed).gt(0.5).float()
+    changed = change.mask * area
+    outline = area - erode(area, EDGE)
+    in_frame = math.prod(frame.box.size) / math.prod(size)
+    return Findings(
+        changed=in_frame * float(changed.mean()),
+        allowed=in_frame * float(area.mean()),
+        unchanged=bool(changed.sum() <= NEXT_TO_NOTHING * area.sum()),
+        meets_edge=bool((change.new_content * outline).sum() > CUT_OFF * outline.sum()),
+        kept_changed=kept,
+    )
+
+
+def kept_but_changed(change: Change, edited: Tensor, maps: list[Tensor], phrases: Phrases, tau: float) -> list[str]:
+    """The kept phrases whose thing looks different, away from the subject. `maps` are each side's concept maps."""
+    if phrases.neutral == "keep":
+        return []
+    grid = maps[0].shape[-2:]
+    subject = torch.stack([changed_mask(side, phrases, tau, grid) for side in maps]).amax(0)
+    differs = change.mask * (edited - change.before).abs().amax(1, keepdim=True).gt(STRONG)
+    differs = resize(differs, grid, "area")
+    things = maps[0].argmax(1, keepdim=True).where(dilate(subject, 1) == 0, -1)
+    return [
+        phrase
+        for index, phrase in enumerate(phrases.keep)
+        if things.eq(index).float().mean() > SMALLEST_THING and differs[things == index].mean() > KEPT_CHANGED
+    ]
