@@ -34,9 +34,9 @@ def mask_input() -> io.Input:
     return io.Mask.Input("mask", optional=True, tooltip=tooltip)
 
 
-def reference_mask_input() -> io.Input:
-    tooltip = "Marks the subject in reference: painted, cut out or segmented. The side at the border is the backdrop."
-    return io.Mask.Input("reference_mask", optional=True, tooltip=tooltip)
+def reference_mask_input(name: str = "reference") -> io.Input:
+    tooltip = f"Marks the subject in {name}: painted, cut out or segmented. The side at the border is the backdrop."
+    return io.Mask.Input(f"{name}_mask", optional=True, tooltip=tooltip)
 
 
 def invert_input() -> io.Input:

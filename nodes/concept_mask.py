@@ -13,7 +13,7 @@ from ..vico_sampler.host.models.vae import pixel_size
 from ..vico_sampler.host.report import concept_labels
 from ..vico_sampler.masks import changed_mask
 from ..vico_sampler.phrases import tidy
-from ..vico_sampler.pictures.heat_map import heat_map
+from ..vico_sampler.pictures.sheets import heat_map
 from .common import CATEGORY, Concepts, latent_input, model_input, threshold_input
 
 

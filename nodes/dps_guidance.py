@@ -9,7 +9,7 @@ from ..vico_sampler.host.report import guidance_report
 from ..vico_sampler.host.request import Settings
 from ..vico_sampler.pictures.inputs import read_images, split_alpha
 from ..vico_sampler.pictures.painted import read_areas
-from ..vico_sampler.settings import METHODS, TASKS
+from ..vico_sampler.settings import METHODS
 from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
 
 
@@ -62,7 +62,7 @@ class VicoDPSGuidance(io.ComfyNode):
                 mask_input(),
                 io.Combo.Input(
                     "task",
-                    options=TASKS,
+                    options=["replace", "add"],
                     default=Settings.task,
                     optional=True,
                     advanced=True,

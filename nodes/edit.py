@@ -8,7 +8,8 @@ from ..vico_sampler.host.models.families import FAMILIES
 from ..vico_sampler.host.report import edit_report
 from ..vico_sampler.host.request import Models, Settings, make_request
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
-from ..vico_sampler.pictures.job import Job, read_references
+from ..vico_sampler.pictures.job import read_job, read_references
+from ..vico_sampler.pictures.sheets import preview
 from ..vico_sampler.settings import PRESET_NAMES, TASKS
 from .common import (
     CATEGORY,
@@ -20,6 +21,8 @@ from .common import (
     reference_mask_input,
     seed_input,
 )
+
+MOST_TAKES = 64
 
 
 class VicoEdit(io.ComfyNode):
@@ -96,7 +99,8 @@ class VicoEdit(io.ComfyNode):
                     options=TASKS,
                     default=Settings.task,
                     advanced=True,
-                    tooltip="add guides a little harder, and keeps a new subject clear of the mask's edge.",
+                    tooltip="add guides a little harder, and keeps clear of the mask's edge. remove takes away the "
+                    "subject that mask or change marks, with its shadow.",
                 ),
                 io.Int.Input(
                     "steps",
@@ -137,10 +141,49 @@ class VicoEdit(io.ComfyNode):
                     advanced=True,
                     tooltip="Stop if mask is blank, and do not edit the whole picture.",
                 ),
+                io.Combo.Input(
+                    "placement",
+                    options=["free", "fill"],
+                    default=Settings.placement,
+                    optional=True,
+                    advanced=True,
+                    tooltip="free lets the model place the subject. fill stands it in the mask's box, or in the old "
+                    "subject's, at that size.",
+                ),
+                io.Boolean.Input(
+                    "together",
+                    default=Settings.together,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Put a batch of references into one picture: each in its own mask, or in the places of "
+                    "one mask from left to right. Each line of prompt may caption one.",
+                ),
+                io.Boolean.Input(
+                    "detail",
+                    default=Settings.detail,
+                    optional=True,
+                    advanced=True,
+                    tooltip="Redraw the new content close up in a short second pass, when that is 1.5 times sharper.",
+                ),
+                io.Int.Input(
+                    "takes",
+                    default=Settings.takes,
+                    min=1,
+                    max=MOST_TAKES,
+                    optional=True,
+                    advanced=True,
+                    tooltip="How many results each edit gives. Counting from 0, take k is what seed + k gives alone.",
+                ),
+                reference_mask_input("reference_2"),
+                reference_mask_input("reference_3"),
             ],
             outputs=[
                 io.Image.Output(tooltip="The edited photograph, at the source's size."),
                 io.Mask.Output(tooltip="What changed."),
+                io.Image.Output(
+                    display_name="preview",
+                    tooltip="One sheet of what the model saw, beside before, after and the change.",
+                ),
             ],
         )
 
@@ -172,6 +215,12 @@ class VicoEdit(io.ComfyNode):
         reference_3: Tensor | None = None,
         guidance_vae: VAE | None = None,
         require_mask: bool = Settings.require_mask,
+        placement: str = Settings.placement,
+        together: bool = Settings.together,
+        detail: bool = Settings.detail,
+        takes: int = Settings.takes,
+        reference_2_mask: Tensor | None = None,
+        reference_3_mask: Tensor | None = None,
     ) -> io.NodeOutput:
         settings = Settings(
             prompt=prompt,
@@ -188,13 +237,20 @@ class VicoEdit(io.ComfyNode):
             steps=steps,
             crop=crop,
             require_mask=require_mask,
+            placement=placement,
+            together=together,
+            detail=detail,
+            takes=takes,
         )
         references = {
             "reference": (reference, reference_mask),
-            "reference_2": (reference_2, None),
-            "reference_3": (reference_3, None),
+            "reference_2": (reference_2, reference_2_mask),
+            "reference_3": (reference_3, reference_3_mask),
         }
-        job = Job(image, mask, read_references(references, invert_reference_mask))
+        job = read_job(image, mask, read_references(references, invert_reference_mask))
         request = make_request(Models(model, clip, vae, guidance_vae), job, settings)
         outcome = edit_pictures(request)
-        return io.NodeOutput(outcome.images, outcome.masks, ui={"text": [edit_report(request, outcome)]})
+        sheet = preview(outcome.job, list(outcome.findings), outcome.images, outcome.masks)
+        return io.NodeOutput(
+            outcome.images.movedim(1, -1), outcome.masks[:, 0], sheet, ui={"text": [edit_report(request, outcome)]}
+        )

@@ -3,8 +3,8 @@ from torch import Tensor
 
 from ..vico_sampler.host.report import reference_report
 from ..vico_sampler.pictures.framing import frame_reference
-from ..vico_sampler.pictures.inputs import MEGAPIXEL, count_edits
-from ..vico_sampler.pictures.job import References
+from ..vico_sampler.pictures.inputs import MEGAPIXEL
+from ..vico_sampler.pictures.job import read_reference
 from .common import CATEGORY, invert_input, reference_mask_input
 
 MULTIPLE = 32  # suits every family's VAE and patches
@@ -40,9 +40,9 @@ class VicoReference(io.ComfyNode):
     def execute(
         cls, reference: Tensor, megapixels: float, invert_reference_mask: bool, reference_mask: Tensor | None = None
     ) -> io.NodeOutput:
-        references = References("reference", reference, reference_mask, invert_reference_mask)
+        references = read_reference("reference", reference, reference_mask, invert_reference_mask)
         pictures = [
             frame_reference(*references.cut_out(index), round(megapixels * MEGAPIXEL), MULTIPLE).movedim(1, -1)
-            for index in range(count_edits(references.batches))
+            for index in range(references.count)
         ]
         return io.NodeOutput(pictures, ui={"text": [reference_report(references)]})

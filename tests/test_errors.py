@@ -99,7 +99,8 @@ SAMPLER_FAULTS = {
     "^guidance: its mask holds 2": lambda m: {"guidance": guidance(m, mask=torch.ones(2, 32, 32))},
     "^target_negative would be ignored": lambda m: {"target_negative": encode(m, "")},
     "^start is 9, but there are only 4": lambda m: {"start": 9},
-    "^steps are too far apart.*not karras": lambda m: {"scheduler": "karras", "steps": 20, "start": 0},
+    "^steps are too far apart.*not karras": lambda m: {"scheduler": "karras", "steps": 33, "start": 0},
+    "^steps are too far apart.*from 0.8": lambda m: {"scheduler": "karras", "steps": 33, "start": 32},
     "^n_min is 4, but only 3": lambda m: {"n_min": 4},
     "^latent and the reference latents": lambda m: {
         "latent": {"samples": torch.ones(3, 16, 4, 4)},

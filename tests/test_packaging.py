@@ -19,8 +19,8 @@ SIDES = "draws n_min source_scale target_scale image_scale draws_until reference
 RELEASED = {
     "VicoEdit": (
         "prompt source_prompt keep change preset seed strength megapixels restore_pixels family task steps crop "
-        "invert_reference_mask require_mask",
-        "IMAGE MASK",
+        "invert_reference_mask require_mask placement together detail takes",
+        "IMAGE MASK IMAGE",
     ),
     "VicoEditSampler": (f"seed steps scheduler start {SIDES}", "LATENT MASK LATENT"),
     "VicoEditGuider": (SIDES, "GUIDER SAMPLER"),

@@ -146,6 +146,20 @@ def test_what_is_painted_on_such_a_photograph_still_counts(load):
     assert torch.allclose(areas.transparency[0], 1 - rounded(), atol=1e-3)
 
 
+@pytest.mark.parametrize("level", [0.7, 1.0])
+def test_paint_that_touches_a_transparent_corner_makes_no_hole(level):
+    stroke = box(0, 50, 0, 50)
+    areas = read_areas((1 - rounded()).maximum(level * stroke), "mask")
+    assert torch.equal(areas.at(0, SIZE)[0, :, 20:], stroke[:, 20:])
+    assert not areas.transparency[..., 12:-12, 12:-12].any()
+
+
+def test_painting_over_a_cut_out_keeps_its_subject():
+    for stroke in (box(), box(30, 50, 46, 66)):
+        (outline,) = read_outlines((1 - box()).maximum(0.7 * stroke), "mask", invert=False)
+        assert torch.equal(outline.subject[0], box().bool())
+
+
 def test_one_nearly_opaque_pixel_is_no_mask(models, load):
     image, mask = load(1 - box(5, 6, 5, 6) / 255)
     assert mask.any()

@@ -25,7 +25,7 @@ def half(height=64, width=64):
 @pytest.mark.parametrize("mask", [half(70, 50), half(140, 100), half(35, 26)[0]], ids=["own size", "larger", "smaller"])
 def test_a_mask_of_any_size_confines_the_edit_exactly(models, mask, restore):
     source = picture(height=70, width=50)
-    result, changed = edit(models, image=source, mask=mask, restore_pixels=restore).args
+    result, changed = edit(models, image=source, mask=mask, restore_pixels=restore).args[:2]
     assert torch.equal(result[:, :, 25:], source[:, :, 25:])
     assert not changed[:, :, 25:].any()
     assert not torch.equal(result, source)
@@ -44,7 +44,7 @@ def test_five_chained_edits_leave_the_untouched_pixels_bit_equal(models):
     for step in range(5):
         mask = torch.zeros(1, 90, 210)
         mask[:, 25:65, 30 * step : 30 * step + 40] = 1
-        result, changed = edit(models, image=result, mask=mask, seed=step, megapixels=0.004).args
+        result, changed = edit(models, image=result, mask=mask, seed=step, megapixels=0.004).args[:2]
         touched |= changed > 0
     assert 0 < touched.float().mean() < 0.4
     assert torch.equal(result[~touched], source[~touched])
@@ -93,8 +93,8 @@ def test_each_item_of_a_batch_is_what_it_would_be_alone_and_the_model_sees_one_a
     models, images, subjects = build(), picture(batch=scenes), picture(1, batch=references)
     model, calls = watched(models.model)
     inputs = {"keep": "grass", "change": "ball", "restore_pixels": False}
-    results, masks = edit(models, model=model, image=images, reference=subjects, **inputs).args
-    alone, mask = edit(models, image=images[-1:], reference=subjects[-1:], **inputs).args
+    results, masks = edit(models, model=model, image=images, reference=subjects, **inputs).args[:2]
+    alone, mask = edit(models, image=images[-1:], reference=subjects[-1:], **inputs).args[:2]
     assert torch.equal(results[1:], alone)
     assert torch.equal(masks[1:], mask)
     assert not torch.equal(results[0], results[1])

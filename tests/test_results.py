@@ -101,7 +101,7 @@ def test_a_text_only_edit_gives_the_named_colour_and_shape():
 
 
 def test_a_whole_picture_edit_changes_sky_and_ground():
-    result, changed = text_only(ball_on_grass()[2], "a red ball on snow under the night").args
+    result, changed = text_only(ball_on_grass()[2], "a red ball on snow under the night").args[:2]
     assert result[:, 50:60].mean() < 0.3
     assert result[:, -20:].mean() > 0.7
     assert changed.mean() > 0.85

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from vicoedit.vico_sampler.filters import blur, resize
 from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
 from vicoedit.vico_sampler.pictures.inputs import item
-from vicoedit.vico_sampler.pictures.job import Job
+from vicoedit.vico_sampler.pictures.job import read_job
 from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch
 
 EVERYWHERE = torch.ones(1, 1, 1, 1)
@@ -17,7 +17,7 @@ RED = torch.tensor([0.95, 0.05, 0.05]).view(1, 3, 1, 1)
 
 def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x: x, free=EVERYWHERE):
     """The results and their masks, when the model's edit is `paint` and the VAE's error is `vae`."""
-    job = Job(image, mask)
+    job = read_job(image, mask)
     images, masks = job.blank_results()
     for index in range(job.edits):
         allowed = job.mask(index)
@@ -65,7 +65,7 @@ def test_any_input_comes_back_at_its_size_and_untouched_outside_the_masks(inputs
     image, mask = inputs
     original = image.clone()
     result, changed = finish(image, red_square, mask, megapixels, restore, vae=lambda x: blur(x, 1) + 0.01)
-    job = Job(image, mask)
+    job = read_job(image, mask)
     source = job.blank_results()[0].movedim(1, -1)
     assert torch.equal(image, original)
     assert result.shape[1:3] == changed.shape[1:] == image.shape[1:3]

@@ -4,16 +4,16 @@ from functools import cache
 
 import pytest
 import torch
-from helpers import guidance, sampled
+from helpers import encode, guidance, sampled
 from small_models import Models
 
 from studio.autoencoders import load_vae
-from studio.ideal import ideal_clip, ideal_model
+from studio.ideal import EMPTY_WORD, ideal_clip, ideal_model
 from studio.photographs import Pair, grainy, load_pair, with_mistake
 from studio.scores import score, score_grain
 from tools.evaluation.studio import WORDS, ideal_edit
 from tools.weights import studio_vae
-from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
+from vicoedit.vico_sampler.pictures.framing import Box
 
 SMALL = 0.06  # megapixels
 REFERENCE = torch.full((1, 32, 32, 3), 0.5)
@@ -50,11 +50,28 @@ def test_close_up_the_old_lettering_is_gone():
     pair = load_pair("new-lettering")
     mask = torch.zeros_like(pair.new)
     Box(380, 600, 480, 680).of(mask).fill_(1)
-    frame = plan_frame(mask.shape[-2:], bounds(mask), SMALL, 16)
-    assert frame.box.size < (400, 400)
-    scores = score(edited(pair, mask=mask[0], model=ideal_model(vae(), pair, frame.box.of)), pair)
+    scores = score(edited(pair, mask=mask[0]), pair)
     assert abs(scores["ghost"]) < 0.08
     assert scores["subject"] > 0.8
+
+
+def test_the_detail_pass_sharpens_the_subject_and_leaves_no_seam():
+    pair = load_pair("floating")
+    plain, detailed = (score(edited(pair, detail=detail), pair) for detail in (False, True))
+    assert detailed["subject_db"] > plain["subject_db"] + 2
+    assert detailed["backdrop_db"] > plain["backdrop_db"] - 1
+
+
+def test_a_removal_takes_the_shadow_outside_the_mask_with_it():
+    pair = load_pair("removal")
+    inputs = {
+        "task": "remove",
+        "mask": pair.old[0],
+        "reference": None,
+        "prompt": EMPTY_WORD,
+        "source_prompt": "a product",
+    }
+    assert score(ideal_edit(vae(), pair, SMALL, **inputs), pair)["effects"] > 0.7
 
 
 def test_the_new_subject_has_the_photographs_grain():
@@ -73,10 +90,10 @@ def test_the_decoders_gradient_is_safe_on_any_backdrop(centre):
 
     models = Models(ideal_model(vae(), pair), ideal_clip(), vae())
     image = picture.movedim(1, -1)
-    latent = {"samples": vae().encode(image)}
+    inputs = {"latent": {"samples": vae().encode(image)}, "target": encode(models, EMPTY_WORD)}
 
-    def error(**inputs):
-        result = sampled(models, latent=latent, guidance=guidance(models, image=image, **inputs))
+    def error(**settings):
+        result = sampled(models, guidance=guidance(models, image=image, **settings), **inputs)
         return (vae().decode(result) - image).square().mean()
 
     assert max(error(method="paper"), error(method="balanced")) < error(strength=0)

@@ -95,7 +95,7 @@ def _studio_example(out: Path, vae: Path) -> Example:
         pictures.to_image(x.expand(1, 3, -1, -1).movedim(1, -1)) for x in load_pair(STUDIO_PAIR)
     )
     reference.putalpha(outline.convert("L"))
-    workflow = load_workflow("kontext", change="product", megapixels=STUDIO_MEGAPIXELS, clip=["model", 1])
+    workflow = load_workflow("kontext", change="product", detail=False, megapixels=STUDIO_MEGAPIXELS, clip=["model", 1])
     del workflow["clip"]
     workflow["vae"]["inputs"]["vae_name"] = vae.name
     workflow["model"] = {"class_type": "VicoStudioEditor", "inputs": {"vae": ["vae", 0], "pair": STUDIO_PAIR}}

@@ -44,6 +44,10 @@ def close(x: Tensor, radius: int) -> Tensor:
     return erode(dilate(x, radius), radius)
 
 
+def opened(x: Tensor, radius: int) -> Tensor:
+    return dilate(erode(x, radius), radius)
+
+
 def magnitude(x: Tensor) -> Tensor:
     return x.square().mean(1, keepdim=True).sqrt()
 

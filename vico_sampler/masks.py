@@ -152,6 +152,18 @@ class ConceptMask:
         return changing if self.phrases.neutral == "keep" else changing.maximum(target)
 
 
+@dataclass(frozen=True)
+class OutlineMask:
+    """The edit is a subject whose place is known, and what it does to its surroundings."""
+
+    subject: Tensor  # [1, 1, height, width], at the latent's size
+    departure: DepartureMask
+
+    def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
+        marked = self.subject.gt(0).cpu()
+        return torch.cat([_subjects_doing(each, marked) | marked for each in self.departure.measure(z0_hat)]).to(z0_hat)
+
+
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
     near = dilate(marked.float(), _radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .draft import Draft
 from .filters import resize
 from .region import Region
 from .schedule import Schedule
@@ -35,10 +36,11 @@ def vico_edit(
     locate: Locate,
     guide: Guide | None = None,
     region: Region | None = None,
+    draft: Draft | None = None,
 ) -> Iterator[Step]:
     """Algorithm 1 of VicoEdit, with the closing `n_min` steps of FlowEdit's Algorithm S1, confined to `region`."""
     region = region or Region.of(torch.ones_like(z1[:, :1]))
-    z = z1
+    z = draft.start(z1, schedule.times[0]) if draft else z1
     for i, (t, t_next) in enumerate(pairwise(schedule.times)):
         sampling = i >= schedule.first_sampling_step
         if i <= schedule.first_sampling_step:
@@ -50,6 +52,7 @@ def vico_edit(
             sources.append(Prediction(epsilon - z1) if sampling else predict(source, z_src, t, k))
             targets.append(predict(target, z_src + (z - z1), t, k))
         v = region.at(t) * torch.stack([tar.v - src.v for src, tar in zip(sources, targets, strict=True)]).mean(0)
+        v = draft.steer(z, v, t) if draft else v
         z0_hat = z - t * v
         edited = locate(z0_hat, mean_maps(sources), mean_maps(targets))
         edited = edited * resize(region.whole, edited.shape[-2:])

@@ -51,3 +51,9 @@ def noise_draws(seed: int, shape: torch.Size, stream: int = 0) -> Iterator[Tenso
     generators = [np.random.default_rng([seed, stream, index]) for index in range(shape[0])]
     while True:
         yield torch.from_numpy(np.stack([rng.standard_normal(tuple(shape[1:]), np.float32) for rng in generators]))
+
+
+def in_opposite_pairs(noise: Iterator[Tensor]) -> Iterator[Tensor]:
+    for draw in noise:
+        yield draw
+        yield -draw

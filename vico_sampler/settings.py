@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 HIGH_NOISE = 0.85  # above this the layout is decided, and single draws of the velocity are unsteady
-TASKS = ["replace", "add"]
+TASKS = ["replace", "add", "remove"]
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,26 @@ class Method:
     maps_every_draw: bool
     raw_scores: bool  # never standardise the concept scores
     compares_with_picture: bool  # and not with the decoded source latent
+    even_close_ups: bool  # in a close-up, guide the source as hard as the target
     latent_pull: bool  # without it, only the decoder's gradient holds the backdrop
 
 
 METHODS = {
     "balanced": Method(
-        source_maps=True, maps_every_draw=False, raw_scores=False, compares_with_picture=False, latent_pull=True
+        source_maps=True,
+        maps_every_draw=False,
+        raw_scores=False,
+        compares_with_picture=False,
+        even_close_ups=True,
+        latent_pull=True,
     ),
     "paper": Method(
-        source_maps=False, maps_every_draw=True, raw_scores=True, compares_with_picture=True, latent_pull=False
+        source_maps=False,
+        maps_every_draw=True,
+        raw_scores=True,
+        compares_with_picture=True,
+        even_close_ups=False,
+        latent_pull=False,
     ),
 }
 
@@ -51,11 +62,12 @@ class Preset:
     steps: int
     effort: Effort
     method: Method = METHODS["balanced"]
+    detail_steps: int = 0
 
 
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
-    "balanced": Preset(24, Effort(draws=2, draws_until=HIGH_NOISE)),
-    "fast": Preset(12, Effort(draws=2, draws_until=0.93, reference_refresh=4, cfg_until=0.5)),
+    "balanced": Preset(24, Effort(draws=2, draws_until=HIGH_NOISE), detail_steps=6),
+    "fast": Preset(12, Effort(draws=2, draws_until=0.93, reference_refresh=4, cfg_until=0.5), detail_steps=3),
 }
 PRESET_NAMES = [*PRESETS, "paper"]

@@ -1,6 +1,7 @@
 """What the loop asks of the source side and the target side, and what they answer."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -29,6 +30,22 @@ class Replay:
 
     def predict(self, z: Tensor, t: float, draw: int) -> Prediction:
         return next(self.predictions)
+
+
+@dataclass(frozen=True)
+class Forgetting:
+    """What the model cannot predict of the source shows through an edit. In `hole` its velocity is exact, so none does.
+
+    The noise then no longer cancels between the sides, so draw it in opposite pairs.
+    """
+
+    source: Side
+    z1: Tensor
+    hole: Tensor
+
+    def predict(self, z: Tensor, t: float, draw: int) -> Prediction:
+        v, maps = self.source.predict(z, t, draw)
+        return Prediction(v.lerp((z - self.z1) / t, self.hole), maps)
 
 
 def predict(side: Side | Velocity, z: Tensor, t: float, draw: int) -> Prediction:

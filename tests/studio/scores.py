@@ -14,6 +14,7 @@ def score(result: Tensor, pair: Pair) -> dict[str, float]:
     subject, effects: the share of the true change that arrived, on the old and new subjects and round them.
     Each patch that truly changed counts once, so a faint shadow weighs as much as a bold label.
     ghost: the share of the old subject's fine marks, such as lettering, that still shows where the new one is plain.
+    subject_db: PSNR against the answer, on the new subject.
     backdrop_db: PSNR against the source where nothing truly changed, capped at 60.
     """
     wanted, got = _blur(pair.after - pair.before, 3), _blur(result - pair.before, 3)
@@ -28,6 +29,9 @@ def score(result: Tensor, pair: Pair) -> dict[str, float]:
     marks = (pair.subjects > 0.99) & (old.abs() > 0.07) & (new < 0.03) & (F.avg_pool2d(new, 9, 1, 4) < 0.02)
     if marks.sum() > 200:
         scores["ghost"] = (_fine(result - pair.after) * old)[marks].sum() / old[marks].square().sum()
+
+    if pair.new.any():
+        scores["subject_db"] = -10 * (result - pair.after).square().mean(1, keepdim=True)[pair.new > 0.5].mean().log10()
 
     touched = (_patches(F.avg_pool2d(wanted, 9, 1, 4).abs()) > 0.006) | on_subject
     still = F.max_pool2d(touched.float(), 7, 1, 3) == 0

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vicoedit.vico_sampler.pictures.framing import bounds, frame_reference, plan_frame
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
-from vicoedit.vico_sampler.pictures.job import Job, read_references
+from vicoedit.vico_sampler.pictures.job import read_job, read_references
 from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch
 
 from ..tables import markdown_table
@@ -43,7 +43,7 @@ def main(_: Namespace) -> None:
 
 
 def _around_the_model(image: Tensor, mask: Tensor | None) -> None:
-    job = Job(image, mask, read_references({"reference": (image, None)}, invert=False))
+    job = read_job(image, mask, read_references({"reference": (image, None)}, invert=False))
     allowed = job.mask(0)
     frame = plan_frame(job.size, None if allowed is None else bounds(allowed), 1, 16)
     source = frame.picture(*job.scene(0))

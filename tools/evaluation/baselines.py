@@ -45,7 +45,12 @@ def native_sigmas(models: Models) -> Tensor:
 def resample(models: Models, case: Case, steps: int = STEPS, mask: Tensor | None = None) -> Tensor:
     latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
     latent = euler(
-        models, models.prompts(case, *NATIVE)[1], latent, comfy.sample.prepare_noise(latent, case.seed), sigmas, mask
+        models,
+        models.prompts(case, *NATIVE, with_reference=case.task != "remove")[1],
+        latent,
+        comfy.sample.prepare_noise(latent, case.seed),
+        sigmas,
+        mask,
     )
     return decode_picture(models.vae, latent).movedim(1, -1)
 

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from miniature import cases as procedural
 from miniature import scenes
+from vicoedit.vico_sampler.filters import resize
+from vicoedit.vico_sampler.pictures.framing import Box, bounds
 
 from ..manifest import node_task
 
@@ -27,7 +29,7 @@ class Case:
 
     @property
     def node_task(self) -> str:
-        return "replace" if self.task in ("same kind", "remove") else node_task(self.task)
+        return {"same kind": "replace", "remove": "remove"}.get(self.task) or node_task(self.task)
 
     @property
     def key(self) -> str:
@@ -41,7 +43,27 @@ class Case:
     def true_mask(self) -> Tensor:
         """The old subject, and the place that the new one has in its reference."""
         assert self.truth is not None
-        return self.truth.old_mask.maximum(scenes.draw(self.truth.backdrops, self.truth.new)[1])
+        return self.truth.old_mask.maximum(self.new_outline())
+
+    def new_outline(self) -> Tensor:
+        """In the reference."""
+        assert self.truth is not None
+        return scenes.draw(self.truth.backdrops, self.truth.new)[1]
+
+    def place(self) -> Box:
+        """Where the old subject stands or, in an empty scene, would have stood."""
+        return bounds(procedural.make_cases(1, self.seed).old_mask > 0.5)
+
+    def outline_in_place(self) -> Tensor:
+        """The new subject's, as large as fits that box and standing on its bottom edge."""
+        place, cut = self.place(), bounds(self.new_outline() > 0.5)
+        scale = min(wanted / own for wanted, own in zip(place.size, cut.size, strict=True))
+        height, width = (round(side * scale) for side in cut.size)
+        outline, left = 0 * self.new_outline(), (place.left + place.right - width) // 2
+        outline[..., place.bottom - height : place.bottom, left : left + width] = resize(
+            cut.of(self.new_outline()), (height, width)
+        )
+        return outline > 0.5
 
 
 def miniature_case(seed: int, index: int, task: str) -> Case:

@@ -18,7 +18,7 @@ from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 from ..host import run_node
 from ..manifest import TASKS
 from . import baselines
-from .cases import Case
+from .cases import CASES_PER_SEED, Case, miniature_case
 from .models import Models
 
 PAPER_STEPS = 50
@@ -95,6 +95,43 @@ def pasted(models: Models, case: Case) -> Tensor:
     return PASTED_AT.of(edited.movedim(-1, 1)).movedim(1, -1)
 
 
+def filled(models: Models, case: Case, by_words: bool = False) -> Tensor:
+    """In the box of `case.place`. With `by_words`, neither that nor the reference's subject is given."""
+    masks = {} if by_words else {"mask": case.place().mask((SIZE, SIZE))[0], "reference_mask": case.new_outline()[0]}
+    return one_node(models, case, placement="fill", restore_pixels=True, **masks)
+
+
+def enlarged(models: Models, case: Case, detail: bool) -> Tensor:
+    """With the source at three times the working size."""
+    large = resize(case.source.movedim(-1, 1), (3 * SIZE, 3 * SIZE), "bicubic").clamp(0, 1).movedim(1, -1)
+    edited = one_node(models, case, image=large, megapixels=SIZE**2 / MEGAPIXEL, restore_pixels=True, detail=detail)
+    return resize(edited.movedim(-1, 1), (SIZE, SIZE), "bicubic").movedim(1, -1)
+
+
+def two_subjects(models: Models, case: Case) -> Tensor:
+    """As the second of two edits made together in one wide picture. `alone` is the same edit by itself."""
+    other = miniature_case(case.seed // CASES_PER_SEED, case.seed % CASES_PER_SEED + CASES_PER_SEED // 2, case.task)
+    return _in_a_wide_picture(models, [other, case])
+
+
+def alone(models: Models, case: Case) -> Tensor:
+    return _in_a_wide_picture(models, [case])
+
+
+def _in_a_wide_picture(models: Models, cases: list[Case]) -> Tensor:
+    """The last case stands at the right of a picture three scenes wide."""
+    wide, masks = torch.full((1, SIZE, 3 * SIZE, 3), 0.5), torch.zeros(len(cases), SIZE, 3 * SIZE)
+    for case, mask, left in zip(cases, masks, (0, 2 * SIZE)[-len(cases) :], strict=True):
+        wide[:, :, left : left + SIZE] = case.source
+        case.place().grown(0.15, (SIZE, SIZE)).moved(0, left).of(mask).fill_(1)
+    captions = {name: "\n".join(getattr(case, name) for case in cases) for name in ("prompt", "source_prompt")}
+    edited = one_node(
+        models, cases[-1], image=wide, mask=masks, reference=torch.cat([case.reference for case in cases]), keep="",
+        change="", together=True, megapixels=SIZE**2 / MEGAPIXEL, restore_pixels=True, **captions,
+    )  # fmt: skip
+    return edited[:, :, -SIZE:]
+
+
 def _ablation(**changes: Any) -> Row:
     return Row(partial(ablation, **changes), ("replace",))
 
@@ -108,6 +145,12 @@ ROWS = {
     "8-steps": Row(partial(one_node, steps=8), ("replace",)),
     "placed": Row(placed, ("add",), needs_truth=True),
     "pasted": Row(pasted, ("replace",), needs_truth=True),
+    "fill": Row(filled, needs_truth=True),
+    "fill-by-words": Row(partial(filled, by_words=True), ("replace",), needs_truth=True),
+    "detail": Row(partial(enlarged, detail=True), ("add",), needs_truth=True),
+    "no-detail": Row(partial(enlarged, detail=False), ("add",), needs_truth=True),
+    "two-subjects": Row(two_subjects, ("replace",), needs_truth=True),
+    "alone": Row(alone, ("replace",), needs_truth=True),
     "K=2": _ablation(draws=2),
     "K=1": _ablation(),
     "no-alignment": _ablation(alpha=0),
@@ -119,5 +162,5 @@ ROWS = {
     "flowedit": Row(partial(separate_nodes, with_reference=False, steps=28, start=24, draws=1)),
     "image-to-image": Row(baselines.image_to_image),
     "inversion": Row(baselines.inversion),
-    "inpainting": Row(baselines.inpainting, needs_truth=True),
+    "inpainting": Row(baselines.inpainting, (*TASKS, "remove"), needs_truth=True),
 }

@@ -19,7 +19,7 @@ from .manifest import read_manifest
 from .models import load_models
 from .rows import ROWS
 
-MINIATURE_METRICS = ["backdrop_db", "likeness", "leftover", "hole_db"]
+MINIATURE_METRICS = ["backdrop_db", "likeness", "leftover", "overlap", "hole_db"]
 MINIATURE_CASES = 16
 SHEET_CASES = 4
 SHEET_SIDE = 128
@@ -86,7 +86,11 @@ def _edit(plan: Plan, model: str) -> None:
 
 def _against_truth(case: Case, edited: Tensor) -> report.Scores:
     assert case.truth is not None
-    return {name: float(value) for name, value in procedural.score(case.truth, edited.movedim(-1, 1)).items()}
+    picture = edited.movedim(-1, 1)
+    scores = procedural.score(case.truth, picture)
+    if case.task != "remove":
+        scores["overlap"] = procedural.overlap(case.truth, picture, case.outline_in_place())
+    return {name: float(value) for name, value in scores.items()}
 
 
 def _score(plan: Plan, scorer: Callable[[Case, Tensor], report.Scores]) -> dict[tuple[str, str], list[report.Scores]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from comfy.sd import VAE
@@ -18,6 +19,7 @@ from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mi
 from studio.scores import score, score_grain
 from vicoedit.nodes import VicoEdit
 from vicoedit.vico_sampler.pictures.framing import plan_frame
+from vicoedit.vico_sampler.pictures.passes import Scene
 
 from .. import pictures, weights
 from ..host import run_node
@@ -30,14 +32,17 @@ LARGE = (2688, 3456)  # three times the pairs' own size
 
 def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, **inputs: Any) -> Tensor:
     """`seed` also draws the editor's drift. The editor never looks at the reference."""
-    defaults = {
-        "model": ideal_model(vae, pair, drift_seed=seed),
-        "clip": ideal_clip(),
-        "image": pair.before.movedim(1, -1),
-        "reference": pair.after.movedim(1, -1),
-        "prompt": "a product on a table by a wall",
-    }
-    return run_node(VicoEdit, vae=vae, megapixels=megapixels, seed=seed, **defaults | inputs)[0].movedim(-1, 1)
+    # The editor is told which part of the picture the node framed last.
+    with patch.object(Scene, "picture", autospec=True, side_effect=Scene.picture) as framed:
+        defaults = {
+            "model": ideal_model(vae, pair, lambda: framed.call_args.args[0].frame.box, seed),
+            "clip": ideal_clip(),
+            "image": pair.before.movedim(1, -1),
+            "reference": pair.after.movedim(1, -1),
+            "prompt": "a product on a table by a wall",
+            "detail": False,
+        }
+        return run_node(VicoEdit, vae=vae, megapixels=megapixels, seed=seed, **defaults | inputs)[0].movedim(-1, 1)
 
 
 def resized_answer(vae: VAE, pair: Pair, megapixels: float, seed: int) -> Tensor:
@@ -57,6 +62,7 @@ ROWS = {
     "words": Row(partial(ideal_edit, **WORDS)),
     "no-words": Row(ideal_edit),
     "fast": Row(partial(ideal_edit, preset="fast", **WORDS)),
+    "detail": Row(partial(ideal_edit, detail=True, **WORDS)),
     "mistake": Row(lambda vae, pair, *size_and_seed: ideal_edit(vae, with_mistake(pair), *size_and_seed, **WORDS)),
     "resized-answer": Row(resized_answer),
     "large-grainy": Row(ideal_edit, lambda pair: grainy(pair.resized(LARGE)), score_grain),

@@ -3,45 +3,38 @@
 Each stage serves every pass before the next begins, so a batch swaps models no more often than one edit does.
 """
 
-from collections.abc import Mapping
-from itertools import groupby
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import comfy.sample
 import latent_preview
 from torch import Tensor
 
-from ..masks import changed_mask
+from ..pictures.change import subject_of
 from ..pictures.findings import Findings, examine, kept_but_changed
-from ..pictures.framing import Box, bounds
 from ..pictures.inputs import item
+from ..pictures.job import Job
 from ..pictures.painted import Areas
-from ..pictures.passes import Pass, Scene, Subject, plan_passes
-from ..pictures.stitch import Rendered, stitch
+from ..pictures.passes import Pass, Scene
+from ..pictures.planning import Planner
+from ..pictures.stitch import Rendered, stitch, stitch_detail
+from ..settings import HIGH_NOISE
 from ..sides import Prediction
 from .backdrop import Backdrop
+from .encoding import Latents, encode_pictures, encode_prompts
+from .finding import with_subjects_found
 from .loading import Callback, Run
-from .locate import locate_concepts
 from .memory import check_job_fits
 from .models.concepts import Concepts, encode_concepts
-from .models.prompts import Prompt, PromptEncoder
-from .models.vae import decode_picture, encode_picture, size_multiple
+from .models.prompts import Prompt
+from .models.vae import decode_picture, size_multiple
 from .request import Request
-from .sampling import prepare_edit, sample_edit
-from .sigmas import check_sigmas, family_sigmas
+from .sampling import Layout, prepare_edit, sample_edit
+from .sigmas import family_sigmas, from_level
 
-SUBJECT_MARGIN = 0.15  # of a found subject's side, on each side, for a new one of another shape
-
-
-class Latents(NamedTuple):
-    scenes: dict[Scene, Tensor]
-    references: dict[Subject, list[Tensor]]
-
-
-class Words(NamedTuple):
-    source: Prompt
-    targets: dict[Subject, Prompt]
-    concepts: Concepts | None
+DETAIL_START = 0.6  # the noise level at which only texture and lettering are still open
 
 
 class Sampled(NamedTuple):
@@ -51,95 +44,116 @@ class Sampled(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    images: Tensor
+    images: Tensor  # [results, channels, height, width]
     masks: Tensor
-    passes: list[Pass]
-    findings: list[Findings]  # for each pass
+    job: Job  # with the subjects that were found by words
+    findings: dict[Pass, Findings]
+    details: dict[Pass, bool]  # each detail pass, and whether its work was kept
 
 
 def edit_pictures(request: Request) -> Outcome:
-    passes = _plan(request, boxes={})
-    check_job_fits(request, passes)
-    sigmas = _sigmas(request)
-    if request.settings.crop == "change":
-        passes = _plan(request, _find_subjects(request, passes))
-    latents = _encode_pictures(request, passes)
-    words = _encode_words(request, latents.references)
-    edited = _sample(request, passes, latents.scenes, words, sigmas)
-    return _decode_and_stitch(request, edited, latents.scenes)
+    check_job_fits(request, _plan(request, confined=True))
+    request = replace(request, job=with_subjects_found(request))
+    job, restore = request.job, request.settings.restore_pixels
+    passes = _plan(request, request.confined)
+    images, masks = job.blank_results({each.result: each.scene.index for each in passes})
 
-
-def _plan(request: Request, boxes: Mapping[int, Box]) -> list[Pass]:
-    settings, multiple = request.settings, size_multiple(request.models.vae)
-    return plan_passes(request.job, settings.seed, settings.megapixels, multiple, settings.crop != "off", boxes)
-
-
-def _sigmas(request: Request) -> Tensor:
-    sigmas = family_sigmas(request.models.model, request.family.start, request.settings.steps)
-    check_sigmas(sigmas.tolist(), guided=not request.family.distilled_steps)
-    return sigmas
-
-
-def _find_subjects(request: Request, passes: list[Pass]) -> dict[int, Box]:
-    """A box round what `change` names, in each scene that has no mask."""
-    job, model = request.job, request.models.model
-    latents = _encode_scenes(request, [each for each in passes if job.mask(each.scene.index) is None])
-    words = _encode_words(request, references={})
-    assert words.concepts is not None
-    boxes = {}
-    for scene, latent in latents.items():
-        maps = locate_concepts(model, latent, words.source.for_model(model).caption, words.concepts)
-        found = changed_mask(maps, words.concepts.phrases, 0.5, job.size)
-        if not found.any():
-            raise ValueError(
-                "crop is set to change, but nothing that change names was found in image. Draw a mask instead."
+    findings, detail_passes = {}, []
+    for each, rendered, maps in _render(request, passes, images):
+        allowed = each.scene.allowed(job)
+        image, mask = item(images, each.result), item(masks, each.result)
+        change, changed = stitch(image, mask, each.scene.frame, rendered, allowed, restore)
+        kept = kept_but_changed(change, rendered.edited, maps, request.phrases, request.family.tau)
+        findings[each] = examine(change, each.scene.frame, job.size, allowed if request.confined else None, kept)
+        if request.settings.detail and request.preset.detail_steps:
+            detail_passes.append(
+                _planner(request, request.confined).detail_pass(each, subject_of(change, rendered.edited), changed)
             )
-        boxes[scene.index] = bounds(found).grown(SUBJECT_MARGIN, job.size)
-    return boxes
+
+    details = {}
+    for each, rendered, _ in _render(request, [each for each in detail_passes if each], images):
+        assert each.window is not None
+        image, source = item(images, each.result), item(job.images, each.scene.index)
+        window = each.window.float()
+        details[each] = stitch_detail(
+            image, item(masks, each.result), source, each.scene.frame, rendered, window, restore
+        )
+    return Outcome(images, masks, job, findings, details)
 
 
-def _encode_scenes(request: Request, passes: list[Pass]) -> dict[Scene, Tensor]:
-    scenes = dict.fromkeys(each.scene for each in passes)
-    return {scene: encode_picture(request.models.vae, scene.picture(request.job)) for scene in scenes}
+def _planner(request: Request, confined: bool) -> Planner:
+    settings = request.settings
+    return Planner(
+        job=request.job,
+        megapixels=settings.megapixels,
+        multiple=size_multiple(request.models.vae),
+        close_up=settings.crop != "off",
+        confined=confined,
+        together=settings.together,
+    )
 
 
-def _encode_pictures(request: Request, passes: list[Pass]) -> Latents:
-    references = {
-        subject: [encode_picture(request.models.vae, picture) for picture in subject.pictures(request.job)]
-        for subject in dict.fromkeys(each.subject for each in passes)
-    }
-    return Latents(_encode_scenes(request, passes), references)
+def _plan(request: Request, confined: bool) -> list[Pass]:
+    passes = _planner(request, confined).passes(request.settings.seed, request.settings.takes)
+    request.check_regions(max(each.region for each in passes) + 1)
+    return passes
 
 
-def _encode_words(request: Request, references: dict[Subject, list[Tensor]]) -> Words:
-    models, settings, family = request.models, request.settings, request.family
-    encoder = PromptEncoder(models.model, models.clip, family)
-    source = encoder.source(settings.source_prompt, family.source)
-    scale = family.target(settings.task, settings.strength)
-    targets = {}
-    for subject, latents in references.items():
-        pictures = subject.pictures(request.job) if family.vision else []
-        targets[subject] = encoder.target(settings.prompt, scale, latents, pictures)
-    return Words(source, targets, encode_concepts(models.clip, request.phrases) if request.phrases else None)
+def _render(request: Request, passes: list[Pass], results: Tensor) -> Iterator[tuple[Pass, Rendered, list[Tensor]]]:
+    """Encode all, sample all, and then decode one at a time. With each comes its last step's concept maps."""
+    if not passes:
+        return
+    latents = encode_pictures(request, passes, results)
+    prompts = encode_prompts(request, passes, latents.references)
+    concepts = encode_concepts(request.models.clip, request.phrases) if request.phrases else None
+    sampled = _sample(request, passes, latents, prompts, concepts)
+    vae = request.models.vae
+    for scene, group in groupby(passes, lambda each: each.scene):
+        source = scene.picture(request.job)
+        unedited = decode_picture(vae, latents.scenes[scene])
+        for each in group:
+            latent, free, maps = sampled.pop(each)
+            yield each, Rendered(source, unedited, decode_picture(vae, latent), free), maps
 
 
 def _sample(
-    request: Request, passes: list[Pass], scenes: dict[Scene, Tensor], words: Words, sigmas: Tensor
+    request: Request,
+    passes: list[Pass],
+    latents: Latents,
+    prompts: dict[Pass, tuple[Prompt, Prompt]],
+    concepts: Concepts | None,
 ) -> dict[Pass, Sampled]:
-    model, steps = request.models.model, request.settings.steps
-    progress = latent_preview.prepare_callback(model, len(passes) * steps)
-    edited: dict[Pass, Sampled] = {}
-    for (scene, seed), group in groupby(passes, lambda each: (each.scene, each.seed)):
-        backdrop = _backdrop(request, scene, words.concepts)
-        noise = comfy.sample.prepare_noise(scenes[scene], seed)
+    model = request.models.model
+    sigmas = {each: _sigmas(request, each, latents.layouts[each]) for each in passes}
+    *starts, total = accumulate((len(levels) - 1 for levels in sigmas.values()), initial=0)
+    progress = latent_preview.prepare_callback(model, total)
+    callbacks = {each: _part_of(progress, start, total) for each, start in zip(passes, starts, strict=True)}
+    sampled = {}
+    for (scene, seed, _), group in groupby(passes, lambda each: (each.scene, each.seed, each.region)):
+        latent = latents.scenes[scene]
+        noise = comfy.sample.prepare_noise(latent, seed)
         sources: list[Prediction] = []
         for each in group:
-            edit = prepare_edit(model, words.source, words.targets[each.subject], backdrop, request.preset.effort)
-            callback = _part_of(progress, len(edited), len(passes))
-            latent, trace = sample_edit(edit, Run(scenes[scene], noise, sigmas, seed, callback=callback), sources)
-            edited[each] = Sampled(latent, trace.free.cpu(), [side.cpu() for side in trace.maps])
+            layout = latents.layouts[each]
+            # Words find a subject that nothing else has marked.
+            searching = layout.subject is None and layout.draft is None
+            backdrop = _backdrop(request, scene, concepts if searching else None)
+            edit = prepare_edit(model, *prompts[each], backdrop, request.preset.effort)
+            run = Run(latent, noise, sigmas[each], seed, callback=callbacks[each])
+            edited, trace = sample_edit(edit, run, sources, layout)
+            sampled[each] = Sampled(edited, trace.free.cpu(), [side.cpu() for side in trace.maps])
             sources = trace.sources
-    return edited
+    return sampled
+
+
+def _sigmas(request: Request, each: Pass, layout: Layout) -> Tensor:
+    if each.window is not None:
+        return family_sigmas(request.models.model, DETAIL_START, request.preset.detail_steps)
+    if (
+        layout.held_early is not None and layout.held_early.min() > 0.99
+    ):  # the model's answers would all be overruled until then
+        return from_level(request.sigmas, HIGH_NOISE)
+    return request.sigmas
 
 
 def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Backdrop:
@@ -152,30 +166,10 @@ def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Back
         image=scene.picture(request.job) if method.compares_with_picture else None,
         concepts=concepts,
         areas=Areas("mask", None if allowed is None else scene.frame.mask(allowed) > 0.5),
-        task=request.settings.task,
+        task=request.settings.task if scene.confined else "replace",
     )
 
 
-def _part_of(progress: Callback, part: int, parts: int) -> Callback:
+def _part_of(progress: Callback, start: int, total: int) -> Callback:
     """One bar serves all the passes."""
-    return lambda step, preview, latent, steps: progress(part * steps + step, preview, latent, parts * steps)
-
-
-def _decode_and_stitch(request: Request, edited: dict[Pass, Sampled], scenes: dict[Scene, Tensor]) -> Outcome:
-    job, vae = request.job, request.models.vae
-    images, masks = job.blank_results()
-    findings = []
-    for scene, group in groupby(edited, lambda each: each.scene):
-        source = scene.picture(job)
-        unedited = decode_picture(vae, scenes[scene])
-        allowed = scene.allowed(job)
-        for each in group:
-            latent, free, maps = edited[each]
-            rendered = Rendered(source, unedited, decode_picture(vae, latent), free)
-            image, mask = item(images, each.result), item(masks, each.result)
-            change = stitch(image, mask, scene.frame, rendered, allowed, request.settings.restore_pixels)
-            kept = []
-            if request.phrases:
-                kept = kept_but_changed(change, rendered.edited, maps, request.phrases, request.family.tau)
-            findings.append(examine(change, scene.frame, job.size, allowed, kept))
-    return Outcome(images.movedim(1, -1), masks[:, 0], list(edited), findings)
+    return lambda step, preview, latent, _: progress(start + step, preview, latent, total)

@@ -20,13 +20,13 @@ VISION_PROMPT_BYTES = 2 * 1400 * 3584 * FLOAT  # Qwen's prompt and its negative,
 
 
 def check_job_fits(request: Request, passes: list[Pass]) -> None:
-    """The results are allocated last, so without this a job would fail after all its sampling."""
+    """Memory is claimed as the passes finish, so without this a job could fail after all its sampling."""
     job, latents = request.job, request.models.model.get_model_object("latent_format")
     results = len({each.result for each in passes})
     pixels = math.prod(job.size)
     working = [math.prod(each.scene.frame.size) for each in passes]
     subjects = {each.subject for each in passes}
-    encoded = 2 * sum(working) + len(job.references) * sum(subject.pixels for subject in subjects)
+    encoded = 3 * sum(working) + len(job.references) * sum(subject.pixels for subject in subjects)
     needed = FLOAT * (
         results * pixels * (max(3, job.images.shape[1]) + 1)
         + pixels * STITCH_PLANES

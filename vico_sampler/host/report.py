@@ -26,9 +26,10 @@ def edit_report(request: Request, outcome: Outcome) -> str:
         [
             *_what_was_done(request, outcome),
             *_about_the_mask(request.job.areas, request.job.size),
+            *_what_was_found(request),
             *(line for references in request.job.references for line in _about_the_cut_out(references)),
             *_about_the_settings(request),
-            *_by_item([list(_faults(request, findings)) for findings in outcome.findings]),
+            *_by_result(_faults_of_each_result(request, outcome)),
         ]
     )
 
@@ -61,18 +62,39 @@ def concept_labels(phrases: Phrases) -> list[str]:
 
 
 def _what_was_done(request: Request, outcome: Outcome) -> Iterator[str]:
-    settings, frame = request.settings, outcome.passes[0].scene.frame
-    height, width = frame.size
+    settings, first = request.settings, next(iter(outcome.findings))
+    height, width = first.scene.frame.size
+    steps = settings.steps
     yield f"Family: {settings.family}."
-    if frame.box.size == request.job.size:
-        yield f"Edited the whole picture at {width}×{height}, in {settings.steps} steps."
+    if first.scene.is_close_up(request.job):
+        yield f"Edited close up at {width}×{height}, in {steps} steps."
     else:
-        yield f"Edited close up at {width}×{height}, in {settings.steps} steps."
-    yield f"{_percent(findings.changed for findings in outcome.findings)} of the picture changed."
-    if request.job.areas.painted is not None:
-        yield f"The mask confines the edit to {_percent(each.allowed for each in outcome.findings)} of the picture."
-    if not request.job.references and request.family.references:
+        yield f"Edited the whole picture at {width}×{height}, in {steps} steps."
+    results = _findings_by_result(outcome)
+    if len(results[0]) > 1:
+        yield f"Edited {len(results[0])} places, one after another."
+    if any(outcome.details.values()):
+        yield "A detail pass redrew the new content close up."
+    yield f"{_percent(sum(each.changed for each in result) for result in results)} of the picture changed."
+    if request.confined and request.job.areas.painted is not None:
+        share = _percent(sum(each.allowed for each in result) for result in results)
+        yield f"The mask confines the edit to {share} of the picture."
+    if not request.job.references and request.family.references and settings.task != "remove":
         yield "No reference arrived, so prompt alone made the edit. If you wired one, check that it is not bypassed."
+
+
+def _findings_by_result(outcome: Outcome) -> list[list[Findings]]:
+    results: list[list[Findings]] = [[] for _ in outcome.images]
+    for each, findings in outcome.findings.items():
+        results[each.result].append(findings)
+    return results
+
+
+def _what_was_found(request: Request) -> Iterator[str]:
+    if request.finds_old_subject:
+        yield "The old subject was found by the words in change. If preview shows a poor mask, paint one."
+    if request.finds_new_subject:
+        yield "reference was cut out by the words in change. If preview shows a poor cut-out, paint over its subject."
 
 
 def _about_the_mask(areas: Areas, size: tuple[int, ...]) -> Iterator[str]:
@@ -95,12 +117,20 @@ def _about_the_cut_out(references: References) -> Iterator[str]:
 
 def _about_the_settings(request: Request) -> Iterator[str]:
     settings = request.settings
-    if reads_as_instruction(settings.prompt):
+    if reads_as_instruction(request.captions(0).target):
         yield 'prompt reads as an instruction. Describe the finished picture instead: "a teapot on a table by a wall".'
     if request.family.distilled_steps and settings.strength != 1:
         yield "strength was not applied, since this model is distilled without guidance. Set it to 1."
     elif settings.strength > SAFE_STRENGTH:
         yield f"strength above {SAFE_STRENGTH} often gives stripes or burnt colours. Lower it if you see them."
+
+
+def _faults_of_each_result(request: Request, outcome: Outcome) -> list[list[str]]:
+    faults = [[line for each in result for line in _faults(request, each)] for result in _findings_by_result(outcome)]
+    for each, kept in outcome.details.items():
+        if not kept:
+            faults[each.result].append("The detail pass drew something else, and was left out. Try another seed.")
+    return faults
 
 
 def _faults(request: Request, findings: Findings) -> Iterator[str]:
@@ -122,11 +152,11 @@ def _nothing_changed(request: Request) -> str:
     return f"Next to nothing changed. Name the new subject in prompt, or raise strength, to {SAFE_STRENGTH} at most."
 
 
-def _by_item(faults: list[list[str]]) -> Iterator[str]:
+def _by_result(faults: list[list[str]]) -> Iterator[str]:
     """Each line once, under the items that it holds for."""
     items = defaultdict(list)
     for number, lines in enumerate(faults, 1):
-        for line in lines:
+        for line in dict.fromkeys(lines):
             items[line].append(str(number))
     for line, numbers in items.items():
         if len(faults) > 1:

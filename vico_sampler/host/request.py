@@ -1,15 +1,18 @@
 """What the VicoEdit node was asked for, checked before any model runs."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
+from torch import Tensor
 
 from ..phrases import Phrases, parse_phrases, tidy
 from ..pictures.job import Job
 from ..settings import Preset
 from .checks import check_clip, check_model, check_phrases, check_readable, check_vae, hookable_architecture
 from .models.families import FAMILIES, Family, pick_family
+from .sigmas import check_sigmas, family_sigmas
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,56 @@ class Settings:
     steps: int = 0
     crop: str = "mask"
     require_mask: bool = False
+    placement: str = "free"
+    together: bool = False
+    detail: bool = True
+    takes: int = 1
+
+
+class Captions(NamedTuple):
+    source: str
+    target: str
 
 
 @dataclass(frozen=True)
 class Request:
     models: Models
     job: Job
-    settings: Settings  # with tidy captions, and `family` and `steps` filled in
+    settings: Settings  # with `family` and `steps` filled in
     family: Family
     preset: Preset
     phrases: Phrases | None
+    sigmas: Tensor
+
+    @property
+    def confined(self) -> bool:
+        """Whether a mask is all that may change. Otherwise it marks a subject, whose shadow may lie outside it."""
+        return self.settings.placement == "free" and self.settings.task != "remove"
+
+    @property
+    def finds_old_subject(self) -> bool:
+        return self.job.areas.painted is None and (self.settings.crop == "change" or not self.confined)
+
+    @property
+    def finds_new_subject(self) -> bool:
+        return self.settings.placement == "fill" and bool(self.job.references[0].uncut)
+
+    def captions(self, region: int) -> Captions:
+        sources, targets = self._lines(self.settings.source_prompt), self._lines(self.settings.prompt)
+        return Captions(sources[region % len(sources)], targets[region % len(targets)])
+
+    def check_regions(self, regions: int) -> None:
+        for name in ("prompt", "source_prompt"):
+            lines = len(self._lines(getattr(self.settings, name)))
+            if lines not in (1, regions):
+                raise ValueError(
+                    f"{name} has {lines} lines, and there are {regions} places. "
+                    "With together on, write one caption for all, or one line for each."
+                )
+
+    def _lines(self, text: str) -> list[str]:
+        lines = text.splitlines() if self.settings.together else [text]
+        return [line for line in map(tidy, lines) if line] or [""]
 
 
 def make_request(models: Models, job: Job, settings: Settings) -> Request:
@@ -55,25 +98,40 @@ def make_request(models: Models, job: Job, settings: Settings) -> Request:
     family_name = pick_family(models.model, settings.family)
     family = FAMILIES[family_name]
     preset = family.preset(settings.preset)
-    settings = replace(
-        settings,
-        prompt=tidy(settings.prompt),
-        source_prompt=tidy(settings.source_prompt),
-        family=family_name,
-        steps=settings.steps or preset.steps,
-    )
-    request = Request(models, job, settings, family, preset, parse_phrases(settings.keep, settings.change))
-    _check_words(request)
+    settings = replace(settings, family=family_name, steps=settings.steps or preset.steps)
+    sigmas = family_sigmas(models.model, family.start, settings.steps)
+    check_sigmas(sigmas.tolist(), guided=not family.distilled_steps)
+    request = Request(models, job, settings, family, preset, parse_phrases(settings.keep, settings.change), sigmas)
     _check_pictures(request)
+    _check_task(request)
+    _check_words(request)
     _check_models(request)
     return request
 
 
+def _check_task(request: Request) -> None:
+    settings, job = request.settings, request.job
+    if settings.task == "remove" and (job.references or settings.placement == "fill"):
+        raise ValueError("task is remove, which brings nothing new. Disconnect reference, and set placement to free.")
+    if settings.placement == "fill" and not job.references:
+        raise ValueError("placement is fill, but no reference arrived to place. Connect one, or set placement to free.")
+    if settings.placement == "fill" and settings.task == "add" and job.areas.painted is None:
+        raise ValueError("placement is fill and task is add, but mask is blank. Paint where the subject goes.")
+
+
 def _check_words(request: Request) -> None:
-    if not request.settings.prompt:
+    if not tidy(request.settings.prompt):
         raise ValueError('prompt is empty. Describe the finished picture, such as "a red mug on a wooden desk".')
-    if request.settings.crop == "change" and (request.phrases is None or request.phrases.neutral == "change"):
+    if request.phrases and request.phrases.neutral != "change":
+        return
+    if request.settings.crop == "change":
         raise ValueError("crop is set to change, but change is empty. Name the subject there, or set crop to mask.")
+    if request.finds_old_subject:
+        raise ValueError("mask and change are both empty, so the old subject is unknown. Paint over it, or name it.")
+    if request.finds_new_subject:
+        raise ValueError(
+            "placement is fill, but reference is not cut out. Paint over its subject, or name the subject in change."
+        )
 
 
 def _check_pictures(request: Request) -> None:

@@ -13,14 +13,15 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from tqdm import tqdm
 
+from ..draft import Draft
 from ..filters import resize
-from ..masks import ANY_EDIT, ONE_SUBJECT, ConceptMask, DepartureMask
+from ..masks import ANY_EDIT, ONE_SUBJECT, ConceptMask, DepartureMask, OutlineMask
 from ..pictures.painted import check_thickness, read_areas
 from ..region import Region
 from ..sampler import Locate, Step, vico_edit
-from ..schedule import Schedule, noise_draws
+from ..schedule import Schedule, in_opposite_pairs, noise_draws
 from ..settings import METHODS, Effort
-from ..sides import Prediction, Replay, mean_maps
+from ..sides import Forgetting, Prediction, Replay, Side, mean_maps
 from .backdrop import Backdrop
 from .checks import check_concepts, check_latent, check_prediction, check_vae
 from .hooks.concept_stream import ConceptStream
@@ -55,6 +56,19 @@ class Edit:
         return self.source.reference_latents() + self.target.reference_latents()
 
 
+class Layout(NamedTuple):
+    """A pass's `Sketch`, with its picture encoded and its masks at the latent's size."""
+
+    draft: Tensor | None = None
+    held_early: Tensor | None = None
+    held: Tensor | None = None
+    subject: Tensor | None = None
+    forgotten: Tensor | None = None
+
+
+UNKNOWN = Layout()
+
+
 class Trace(NamedTuple):
     mask: Tensor  # the last step's, [batch, 1, any, any]
     free: Tensor  # that, and all that has moved without it, at the latent's size
@@ -78,12 +92,16 @@ def prepare_edit(
     return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort, guided)
 
 
-def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tuple[Tensor, Trace]:
+def sample_edit(
+    edit: Edit, run: Run, sources: Sequence[Prediction] = (), layout: Layout = UNKNOWN
+) -> tuple[Tensor, Trace]:
     """The edited latent. `sources`, from an earlier trace, saves the source side's passes."""
     run = _checked_batch(edit, run)
     check_sigmas(run.sigmas.tolist(), edit.guided)
     allowed = _allowed(edit, run)
     schedule = Schedule(run.sigmas.tolist(), **asdict(edit.effort))
+    if layout.forgotten is not None:
+        schedule = replace(schedule, draws=2, draws_until=0.0)
 
     cached = cache_bytes(edit.model, edit.references) if schedule.reference_refresh > 1 else 0
     cache = ReferenceCache(schedule.reference_refresh) if cached else None
@@ -95,17 +113,22 @@ def sample_edit(edit: Edit, run: Run, sources: Sequence[Prediction] = ()) -> tup
 
     def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
         z1 = loaded.run.latent.flatten(1, -3)
-        source, target = _sides(edit, loaded, cache)
+        model_source, target = _sides(edit, loaded, cache)
+        source: Side = Replay(sources) if sources else model_source
+        noise = _noise(loaded.run)
+        if layout.forgotten is not None:
+            source, noise = Forgetting(source, z1, layout.forgotten.to(z1)), in_opposite_pairs(noise)
         region = Region.of(allowed.to(z1), centred=edit.backdrop is not None and edit.backdrop.task == "add")
         steps = vico_edit(
             z1,
-            Replay(sources) if sources else source,
+            source,
             target,
             schedule,
-            _noise(loaded.run),
-            _locate(edit, z1, region),
+            noise,
+            _locate(edit, z1, region, layout.subject),
             edit.backdrop.guide(z1, decoder, run.seed) if edit.backdrop else None,
             region,
+            _draft(loaded, layout, z1),
         )
         return _follow(steps, schedule.steps, loaded)
 
@@ -151,14 +174,24 @@ def _noise(run: Run) -> Iterator[Tensor]:
         yield comfy.model_management.cast_to_device(draw, first.device, first.dtype)
 
 
-def _locate(edit: Edit, z1: Tensor, region: Region) -> Locate:
-    departure = DepartureMask(
-        z1, ONE_SUBJECT if edit.references else ANY_EDIT, region.whole, partial(rough_colours, edit.model)
-    )
+def _locate(edit: Edit, z1: Tensor, region: Region, subject: Tensor | None) -> Locate:
+    tolerance = ONE_SUBJECT if edit.references or subject is not None else ANY_EDIT
+    departure = DepartureMask(z1, tolerance, region.whole, partial(rough_colours, edit.model))
+    if subject is not None:
+        return OutlineMask(subject, departure)
     if not (edit.backdrop and edit.backdrop.concepts):
         return departure
     phrases, size = edit.backdrop.concepts.phrases, pixel_size(edit.model, z1)
     return ConceptMask(phrases, edit.backdrop.tau, size, departure)
+
+
+def _draft(loaded: Loaded, layout: Layout, z1: Tensor) -> Draft | None:
+    if layout.draft is None:
+        return None
+    latent = loaded.model.model.process_latent_in(layout.draft.to(z1)).flatten(1, -3)
+    if layout.held is None or layout.held_early is None:
+        return Draft(latent)
+    return Draft(latent, Region(layout.held.to(z1), layout.held_early.to(z1)))
 
 
 def _allowed(edit: Edit, run: Run) -> Tensor:

@@ -8,12 +8,15 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from ..schedule import falls, spaced_from
+from ..settings import HIGH_NOISE
 
 SAME_LEVEL = 0.002
 # One long step from near pure noise overshoots everywhere, and the mask then takes the whole picture for the edit.
 NEAR_NOISE = 0.9
 LONGEST_STRIDE = 0.15
 LONGEST_UNGUIDED_STRIDE = 0.3  # few-step models are distilled for long ones
+HURRIED = 2.5  # times the mean stride: such a spacing was made for diffusion models, and skips the layout
+SHORT_STRIDE = 0.03
 
 
 def family_sigmas(model: ModelPatcher, start: float, steps: int) -> Tensor:
@@ -27,6 +30,10 @@ def scheduled_sigmas(model: ModelPatcher, scheduler: str, steps: int, start: int
     sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), scheduler, steps)
     if start:
         return sigmas[-start - 1 :]  # the host's `denoise` rounds wrongly for some counts
+    return from_level(sigmas, level)
+
+
+def from_level(sigmas: Tensor, level: float) -> Tensor:
     return torch.cat([sigmas.new_tensor([level]), sigmas[sigmas < level - SAME_LEVEL]])
 
 
@@ -36,8 +43,11 @@ def check_sigmas(sigmas: list[float], guided: bool) -> None:
             "sigmas must fall from at most 1 towards 0, over one step or more. "
             "Use a scheduler that is connected to the same model, such as BasicScheduler."
         )
+    longest = LONGEST_STRIDE if guided else LONGEST_UNGUIDED_STRIDE
+    hurried = max(SHORT_STRIDE, HURRIED * sigmas[0] / (len(sigmas) - 1))
     for t, t_next in pairwise(sigmas):
-        if t > NEAR_NOISE and t - t_next > (LONGEST_STRIDE if guided else LONGEST_UNGUIDED_STRIDE):
+        stride = t - t_next
+        if (t > NEAR_NOISE and stride > longest) or (t > HIGH_NOISE and stride > hurried):
             raise ValueError(
                 f"steps are too far apart at high noise, from {t:.2f} to {t_next:.2f}, which would ruin the picture. "
                 "Raise steps. If there is a scheduler, choose simple or beta, and not karras or exponential."

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import scipy.ndimage
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..filters import blur, close, dilate, fit_linear, hysteresis, median, resize
+from ..filters import blur, close, dilate, fit_linear, hysteresis, median, opened, resize
 
 CELL = 4  # pixels
 STRONG = 0.08  # a difference that is new content, unless the source's texture shows through it
@@ -20,6 +21,7 @@ SPILL = 1  # cells by which a latent's change shows beyond it
 ENOUGH_HELD = 0.1  # of the picture, to read the decoder's recolouring from
 RIM = 4  # cells round new content in which the drift is read
 DRIFT_REACH = 16  # cells
+SAME_HUE = 0.98  # a cosine
 GAP = 4  # pixels each side: marks closer than this, such as letters, are one piece of new content
 
 
@@ -55,6 +57,14 @@ def find_change(before: Tensor, after: Tensor, free: Tensor) -> Change:
     changed = close(hysteresis(seeds, (seeds | faint) & near_free).float(), 2)
     mask = resize(blur(dilate(changed, 1), 1), new.shape[-2:])
     return Change(mask, blur(dilate(new, 1), 1), before)
+
+
+def subject_of(change: Change, after: Tensor) -> Tensor:
+    """New content in cells, without its shadows: what is only lighter or darker counts only where it is thick."""
+    before, new = cells(change.before), cells(change.new_content).gt(0.5).float()
+    shade = F.cosine_similarity(cells(after) - before, before)[:, None].abs() > SAME_HUE
+    thickest = int(scipy.ndimage.distance_transform_cdt(new[0, 0].numpy()).max())
+    return opened(new * ~shade, 1).maximum(opened(new, max(1, 2 * thickest // 3)))
 
 
 def _in_the_same_colours(before: Tensor, after: Tensor, held: Tensor) -> Tensor:

@@ -43,9 +43,11 @@ def examine(change: Change, frame: Frame, size: Sequence[int], allowed: Tensor |
     )
 
 
-def kept_but_changed(change: Change, edited: Tensor, maps: list[Tensor], phrases: Phrases, tau: float) -> list[str]:
+def kept_but_changed(
+    change: Change, edited: Tensor, maps: list[Tensor], phrases: Phrases | None, tau: float
+) -> list[str]:
     """The kept phrases whose thing looks different, away from the subject. `maps` are each side's concept maps."""
-    if phrases.neutral == "keep":
+    if not maps or phrases is None or phrases.neutral == "keep":
         return []
     grid = maps[0].shape[-2:]
     subject = torch.stack([changed_mask(side, phrases, tau, grid) for side in maps]).amax(0)

@@ -35,11 +35,51 @@ class Box(NamedTuple):
         top, bottom, left, right = self.top - margin, self.bottom + margin, self.left - margin, self.right + margin
         return Box(max(0, top), min(limits[0], bottom), max(0, left), min(limits[1], right))
 
+    def inset(self, share: float, limits: tuple[int, ...]) -> "Box":
+        """Drawn in from each side that is not the picture's own."""
+        margin = math.ceil(share * min(self.size))
+        return Box(
+            self.top + margin * (self.top > 0),
+            self.bottom - margin * (self.bottom < limits[0]),
+            self.left + margin * (self.left > 0),
+            self.right - margin * (self.right < limits[1]),
+        )
+
+    def moved(self, down: int, across: int) -> "Box":
+        return Box(self.top + down, self.bottom + down, self.left + across, self.right + across)
+
+    def scaled(self, before: tuple[int, ...], after: tuple[int, ...]) -> "Box":
+        """The same part of a picture at another size, and at least a pixel of it."""
+        down, across = after[0] / before[0], after[1] / before[1]
+        top, left = min(round(self.top * down), after[0] - 1), min(round(self.left * across), after[1] - 1)
+        return Box(top, max(top + 1, round(self.bottom * down)), left, max(left + 1, round(self.right * across)))
+
+    def mask(self, size: tuple[int, ...]) -> Tensor:
+        mask = torch.zeros(1, 1, *size)
+        self.of(mask).fill_(1)
+        return mask
+
 
 @dataclass(frozen=True)
 class Frame:
     box: Box
     size: tuple[int, int]  # the working size
+
+    @property
+    def scale(self) -> float:
+        """Working pixels for each of the source's, along a side."""
+        return math.sqrt(math.prod(self.size) / math.prod(self.box.size))
+
+    @property
+    def sharpness(self) -> float:
+        return min(1.0, self.scale)
+
+    def to_source(self, box: Box, size: tuple[int, ...]) -> Box:
+        """`box` is in a picture of the frame at `size`."""
+        return box.scaled(size, self.box.size).moved(self.box.top, self.box.left)
+
+    def to_working(self, box: Box) -> Box:
+        return box.moved(-self.box.top, -self.box.left).scaled(self.box.size, self.size)
 
     def picture(self, colour: Tensor, alpha: Tensor | None) -> Tensor:
         colour = self.box.of(colour)
@@ -61,15 +101,24 @@ def bounds(mask: Tensor) -> Box:
     return Box(int(rows[0]), int(rows[-1]) + 1, int(columns[0]), int(columns[-1]) + 1)
 
 
-def plan_frame(size: tuple[int, ...], focus: Box | None, megapixels: float, multiple: int) -> Frame:
-    """The whole picture or, if `focus` is a small part of it, that part with its surroundings.
+def plan_frame(
+    size: tuple[int, ...],
+    focus: Box | None,
+    megapixels: float,
+    multiple: int,
+    context: float = CONTEXT,
+    aspect: float = 1.0,
+) -> Frame:
+    """The whole picture or, if `focus` is a small part of it, that part with its surroundings, at most `aspect` long.
 
     Sides reach a `multiple` by stretching, which is undone afterwards, and never by cropping.
     """
     box = Box(0, size[0], 0, size[1])
     if focus is not None:
-        side = max(CONTEXT * max(focus.size), math.sqrt((megapixels or 1) * MEGAPIXEL) / MOST_ENLARGEMENT)
-        crop = Box(*_span(focus.top, focus.bottom, side, size[0]), *_span(focus.left, focus.right, side, size[1]))
+        longest = context * max(focus.size)
+        shortest = max(longest / aspect, math.sqrt((megapixels or 1) * MEGAPIXEL) / MOST_ENLARGEMENT)
+        down, across = (max(shortest, side + longest - max(focus.size)) for side in focus.size)
+        crop = Box(*_span(focus.top, focus.bottom, down, size[0]), *_span(focus.left, focus.right, across, size[1]))
         box = crop if math.prod(crop.size) < WORTH_CROPPING * math.prod(size) else box
     scale = math.sqrt(megapixels * MEGAPIXEL / math.prod(box.size)) if megapixels else 1.0
     height, width = (max(multiple, round(side * scale / multiple) * multiple) for side in box.size)

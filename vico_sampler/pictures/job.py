@@ -1,29 +1,41 @@
 """The pictures of one run, checked and paired up."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from .inputs import count_edits, item, read_images, split_alpha
-from .painted import Outline, fit_mask, read_areas, read_outlines
+from .painted import Areas, Outline, fit_mask, read_areas, read_outlines
 
 
+@dataclass(frozen=True)
 class References:
-    """One reference input: a batch of pictures, and the masks that cut their subjects out."""
+    """One reference input: a batch of pictures, and the outlines that cut their subjects out."""
 
-    def __init__(self, name: str, images: Tensor, masks: Tensor | None, invert: bool) -> None:
-        self.name = name
-        self.mask_name = f"{name}_mask"
-        self.images = read_images(images, name)
-        self.outlines = read_outlines(masks, self.mask_name, invert)
-        for index in range(count_edits(self.batches)):
-            self._check(index)
+    name: str
+    images: Tensor
+    outlines: list[Outline | None]
+
+    @property
+    def mask_name(self) -> str:
+        return f"{self.name}_mask"
 
     @property
     def batches(self) -> dict[str, Sized]:
         masks = {self.mask_name: self.outlines} if any(self.outlines) else {}
         return {self.name: self.images, **masks}
+
+    @property
+    def count(self) -> int:
+        return count_edits(self.batches)
+
+    @property
+    def uncut(self) -> list[int]:
+        """The items that show more than their subject."""
+        alphas = (self.cut_out(index)[1] for index in range(self.count))
+        return [index for index, alpha in enumerate(alphas) if alpha is None or alpha.min() > 0.5]
 
     def outline(self, index: int) -> Outline | None:
         return self.outlines[index % len(self.outlines)] if self.outlines else None
@@ -37,41 +49,53 @@ class References:
         mask = fit_mask(outline.subject, colour.shape[-2:], self.mask_name)
         return colour, mask if alpha is None else alpha.minimum(mask)
 
-    def _check(self, index: int) -> None:
-        colour, alpha = self.cut_out(index)
+
+def read_reference(name: str, images: Tensor, masks: Tensor | None, invert: bool) -> References:
+    references = References(name, read_images(images, name), read_outlines(masks, f"{name}_mask", invert))
+    for index in range(references.count):
+        colour, alpha = references.cut_out(index)
         if alpha is not None and not alpha.any():
-            raise ValueError(f"{self.name} is wholly transparent, so it has no subject. Give it another picture.")
+            raise ValueError(f"{name} is wholly transparent, so it has no subject. Give it another picture.")
         if alpha is None and colour.max() <= 0:
-            raise ValueError(
-                f"{self.name} is all black, as placeholders are. Give it a picture, or leave it unconnected."
-            )
+            raise ValueError(f"{name} is all black, as placeholders are. Give it a picture, or leave it unconnected.")
+    return references
 
 
 def read_references(inputs: dict[str, tuple[Tensor | None, Tensor | None]], invert: bool) -> tuple[References, ...]:
     """From each name's pictures and masks. A mask may outlast its picture only if it is blank."""
+    references = []
     for name, (images, masks) in inputs.items():
-        if images is None and any(read_outlines(masks, f"{name}_mask", invert=False)):
+        if images is not None:
+            references.append(read_reference(name, images, masks, invert))
+        elif any(read_outlines(masks, f"{name}_mask", invert=False)):
             raise ValueError(f"{name}_mask has a mask, but {name} has no picture. Give it the picture that is masked.")
-    return tuple(
-        References(name, images, masks, invert) for name, (images, masks) in inputs.items() if images is not None
-    )
+    return tuple(references)
 
 
+@dataclass(frozen=True)
 class Job:
-    """Pictures are [batch, height, width, channels] and masks [batch, height, width], as users' tools make them."""
+    images: Tensor
+    areas: Areas
+    references: tuple[References, ...] = ()
 
-    def __init__(self, image: Tensor, mask: Tensor | None = None, references: tuple[References, ...] = ()) -> None:
-        self.areas = read_areas(mask, "mask")
-        self.images = _with_transparency(read_images(image, "image"), self.areas.transparency)
-        self.references = references
-        self.size = self.images.shape[-2:]
-        scenes: dict[str, Sized] = {"image": self.images}
-        if self.areas.painted is not None:
-            scenes["mask"] = self.areas.painted
-        subjects = {name: batch for each in references for name, batch in each.batches.items()}
-        self.edits = count_edits(scenes | subjects)
-        self.scenes = count_edits(scenes)
-        self.subjects = count_edits(subjects)
+    def __post_init__(self) -> None:
+        count_edits(self._scene_batches | self._subject_batches)
+
+    @property
+    def size(self) -> torch.Size:
+        return self.images.shape[-2:]
+
+    @property
+    def scenes(self) -> int:
+        return count_edits(self._scene_batches)
+
+    @property
+    def subjects(self) -> int:
+        return count_edits(self._subject_batches)
+
+    @property
+    def edits(self) -> int:
+        return max(self.scenes, self.subjects)
 
     def scene(self, index: int) -> tuple[Tensor, Tensor | None]:
         """One edit's source: its colour and its alpha."""
@@ -83,13 +107,31 @@ class Job:
     def subject(self, index: int) -> list[tuple[Tensor, Tensor | None]]:
         return [each.cut_out(index) for each in self.references]
 
-    def blank_results(self) -> tuple[Tensor, Tensor]:
-        """A copy of each edit's source, as RGB or RGBA, and an empty mask for each."""
-        sources = self.images
-        if sources.shape[1] < 3:
-            sources = torch.cat([part for part in split_alpha(sources) if part is not None], 1)
-        images = sources.expand(self.edits, -1, -1, -1).clone(memory_format=torch.channels_last)
-        return images, torch.zeros(self.edits, 1, *self.size)
+    def blank_results(self, scenes: Mapping[int, int] | None = None) -> tuple[Tensor, Tensor]:
+        """A copy of each result's scene, as RGB or RGBA, and an empty mask for each. By default, one for each edit."""
+        scenes = scenes or {edit: edit for edit in range(self.edits)}
+        channels = 4 if self.images.shape[1] in (2, 4) else 3
+        images = torch.empty(len(scenes), *self.size, channels).movedim(-1, 1)
+        for result, scene in scenes.items():
+            for part, source in zip(split_alpha(item(images, result)), self.scene(scene), strict=True):
+                if part is not None and source is not None:
+                    part.copy_(source)
+        return images, torch.zeros(len(scenes), 1, *self.size)
+
+    @property
+    def _scene_batches(self) -> dict[str, Sized]:
+        masks = {} if self.areas.painted is None else {self.areas.name: self.areas.painted}
+        return {"image": self.images, **masks}
+
+    @property
+    def _subject_batches(self) -> dict[str, Sized]:
+        return {name: batch for each in self.references for name, batch in each.batches.items()}
+
+
+def read_job(image: Tensor, mask: Tensor | None = None, references: tuple[References, ...] = ()) -> Job:
+    """Pictures are [batch, height, width, channels] and masks [batch, height, width], as users' tools make them."""
+    areas = read_areas(mask, "mask")
+    return Job(_with_transparency(read_images(image, "image"), areas.transparency), areas, references)
 
 
 def _with_transparency(images: Tensor, transparency: Tensor | None) -> Tensor:

@@ -7,7 +7,7 @@ import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..filters import dilate, erode, hysteresis, resize
+from ..filters import dilate, erode, hysteresis, opened, resize
 from .framing import bounds
 from .inputs import checked_values
 
@@ -16,6 +16,8 @@ PAINTED = 0.2  # of a mask's highest level
 SPECK_SHARE = 0.01  # of the largest island's area
 SPECK_SIDE = 1 / 128  # of the mask's, and at least 3 pixels
 MOST_TRANSPARENT = 0.25  # of a picture with rounded corners; a circle leaves 0.21
+FRINGE = 2  # pixels of antialiasing
+TRANSPARENT = 0.95  # a brush stays below this, unless it is set to cover
 PLACEHOLDER = (64, 64)  # the size of the blank mask that stands for none
 THINNEST = 7  # working pixels: about one cell of the latent
 EVEN = 0.05  # how near to half of the border each side must hold, for neither to be the backdrop
@@ -54,9 +56,8 @@ def read_areas(masks: Tensor | None, name: str) -> Areas:
         )
     transparency = None
     if any(corner is not None for corner in corners):
-        # The antialiased edge lies just outside what counts as painted.
-        edges = [0 * masks[:1] if corner is None else dilate(corner.float(), 2) for corner in corners]
-        transparency = masks.clamp(0, 1) * torch.cat(edges)
+        places = [torch.zeros_like(areas[0]) if corner is None else corner for corner in corners]
+        transparency = masks.clamp(0, 1) * torch.cat(places)
     if blank:
         return Areas(name, None, transparency is None and masks.shape[-2:] != PLACEHOLDER, transparency)
     return Areas(name, torch.cat(areas), transparency=transparency)
@@ -72,10 +73,14 @@ class Outline:
 
 def read_outlines(masks: Tensor | None, name: str, invert: bool) -> list[Outline | None]:
     """None for a blank mask. The side that holds the border is the backdrop; `invert` decides where neither does."""
-    return [] if masks is None else [_outline(_painted(mask), name, invert) for mask in _as_batch(masks, name).split(1)]
+    return [] if masks is None else [_outline(mask, name, invert) for mask in _as_batch(masks, name).split(1)]
 
 
-def _outline(painted: Tensor, name: str, invert: bool) -> Outline | None:
+def _outline(mask: Tensor, name: str, invert: bool) -> Outline | None:
+    painted = _painted(mask)
+    if _corners(mask).gt(TRANSPARENT).sum() > 2:  # a cut-out, so any stroke that was added lies on its subject
+        strokes = painted & (mask < TRANSPARENT)
+        painted &= opened(strokes.float(), FRINGE) == 0
     if not painted.any():
         return None
     corners = int(_corners(painted).sum())
@@ -134,13 +139,15 @@ def _corners(mask: Tensor) -> Tensor:
 
 
 def _transparent_corners(painted: Tensor) -> Tensor | None:
-    """A picture's transparency arrives as its mask. Nobody paints all four corners and little else."""
+    """A picture's transparency arrives as its mask. Nobody paints all four corners alike, and little else."""
     if not _corners(painted).all():
         return None
     seeds = torch.zeros_like(painted)
     seeds[..., [0, 0, -1, -1], [0, -1, 0, -1]] = True
-    corners = hysteresis(seeds, painted)
-    return corners if corners.sum() < MOST_TRANSPARENT * corners.numel() else None
+    corners = hysteresis(seeds, painted & painted.flip(-1) & painted.flip(-2) & painted.flip(-1, -2))
+    if corners.sum() > MOST_TRANSPARENT * corners.numel():
+        return None
+    return dilate(corners.float(), FRINGE).bool()
 
 
 def _without_specks(painted: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
-"""A job as a list of passes. A pass says what to edit and holds no pictures, so a long list costs no memory."""
+"""A pass is one run of the model on one place. It says what to edit and holds no picture, so a long list is cheap."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from .framing import Box, Frame, bounds, check_working_size, frame_reference, plan_frame
+from .framing import Box, Frame, frame_reference
 from .job import Job
-from .painted import check_thickness
+
+FRAME_MARGIN = 0.02  # of a close-up's side, in which an edit that no mask confines fades out
 
 
 @dataclass(frozen=True)
@@ -18,18 +16,25 @@ class Scene:
 
     index: int
     frame: Frame
-    box: Box | None = None  # confines the edit, where no mask was drawn
+    island: Box | None = None  # the part of the mask that is meant
+    confined: bool = True  # else the mask marks the subject, whose shadow may lie anywhere
 
     def picture(self, job: Job) -> Tensor:
         return self.frame.picture(*job.scene(self.index))
 
+    def is_close_up(self, job: Job) -> bool:
+        return self.frame.box.size != job.size
+
+    def marked(self, job: Job) -> Tensor | None:
+        """The mask, at the source's size."""
+        mask = job.mask(self.index)
+        return mask if mask is None or self.island is None else mask * self.island.mask(job.size)
+
     def allowed(self, job: Job) -> Tensor | None:
         """Where the edit may happen, at the source's size."""
-        if self.box is None:
-            return job.mask(self.index)
-        mask = torch.zeros(1, 1, *job.size)
-        self.box.of(mask).fill_(1)
-        return mask
+        if self.confined:
+            return self.marked(job)
+        return self.frame.box.inset(FRAME_MARGIN, job.size).mask(job.size) if self.is_close_up(job) else None
 
 
 @dataclass(frozen=True)
@@ -44,30 +49,11 @@ class Subject:
         return [frame_reference(*cut_out, self.pixels, self.multiple) for cut_out in job.subject(self.index)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pass:
     result: int  # the item of the output that it writes into
+    region: int  # counted within that result; each may have captions of its own
     scene: Scene
     subject: Subject
     seed: int
-
-
-def plan_passes(
-    job: Job, seed: int, megapixels: float, multiple: int, close_up: bool, boxes: Mapping[int, Box]
-) -> list[Pass]:
-    """All get the same seed, so that an edit can be repeated alone, and a scene's edits can share its source side."""
-    scenes = []
-    for index in range(job.scenes):
-        mask = job.mask(index)
-        focus = bounds(mask) if mask is not None and mask.any() else boxes.get(index)
-        frame = plan_frame(job.size, focus if close_up else None, megapixels, multiple)
-        check_working_size(frame)
-        if mask is not None:
-            check_thickness(frame.mask(mask), "mask")
-        scenes.append(Scene(index, frame, boxes.get(index)))
-    passes = []
-    for result in range(job.edits):
-        scene = scenes[result % job.scenes]
-        subject = Subject(result % job.subjects, math.prod(scene.frame.size), multiple)
-        passes.append(Pass(result, scene, subject, seed))
-    return passes
+    window: Tensor | None = None  # a detail pass redraws this much of an earlier one's work; at the working size

@@ -14,6 +14,7 @@ from .inputs import BLANK, split_alpha
 EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
 BLACK = 0.05  # keeps the ratio of two dark pixels near 1
 MOST_GAIN = 2.0
+MOST_DISAGREEMENT = 0.06
 SAME_COLOUR = 0.1
 SURROUNDINGS = 0.5  # of the new content's side, on each side
 
@@ -29,10 +30,11 @@ class Rendered(NamedTuple):
 
 def stitch(
     picture: Tensor, changed: Tensor, frame: Frame, rendered: Rendered, allowed: Tensor | None, restore: bool
-) -> Change:
-    """Write the edit into `picture` and its mask into `changed`.
+) -> tuple[Change, Tensor]:
+    """Write the edit into `picture`, except where `changed` marks an earlier one, and add its mask to `changed`.
 
-    With `restore`, pixels outside `changed` are untouched; those outside `allowed` always are.
+    That mask also comes back alone. With `restore`, pixels outside it are untouched.
+    Those outside `allowed` always are.
     """
     size, change = frame.box.size, find_change(rendered.unedited, rendered.edited, rendered.free)
     colour, alpha = split_alpha(frame.box.of(picture))
@@ -44,7 +46,11 @@ def stitch(
     if alpha is not None:
         alpha = alpha.contiguous()
         limit = limit * alpha.gt(0)
-    mask = torch.mul(resize(change.mask, size), limit, out=frame.box.of(changed)).clamp_(0, 1)
+    if frame.box.of(changed).any():
+        limit = limit * frame.box.of(changed).eq(0)
+    own = torch.zeros_like(changed)
+    mask = torch.mul(resize(change.mask, size), limit, out=frame.box.of(own)).clamp_(0, 1)
+    frame.box.of(changed).add_(mask)
 
     # The result is `layer`, plus the source times `gain`.
     layer, gain, weight = rendered.edited, torch.zeros(1, 1, 1, 1), limit
@@ -62,7 +68,25 @@ def stitch(
         add_grain(around.of(result), visible, around.of(new))
     torch.lerp(colour, result, weight, out=result)
     colour.copy_(torch.where(weight > 0, result.clamp_(0, 1), colour, out=result))
-    return change
+    return change, own
+
+
+def stitch_detail(
+    picture: Tensor, changed: Tensor, source: Tensor, frame: Frame, rendered: Rendered, window: Tensor, restore: bool
+) -> bool:
+    """Fade a close-up of the same edit into `picture`, unless it shows something else. True if it was kept."""
+    draft, _ = split_alpha(frame.box.of(picture))
+    drawn_before = frame.picture(*split_alpha(picture))
+    disagreement = magnitude(blur(cells(rendered.edited - drawn_before), 1))
+    if (disagreement * cells(window)).sum() > MOST_DISAGREEMENT * cells(window).sum():
+        return False
+    # On its own copy of the source, so that the sharper outline meets the source's pixels and not the draft's blur.
+    sharp = torch.cat([part for part in split_alpha(frame.box.of(source)) if part is not None], 1)
+    whole = Frame(frame.box.moved(-frame.box.top, -frame.box.left), frame.size)
+    stitch(sharp, torch.zeros(1, 1, *frame.box.size), whole, rendered, None, restore)
+    weight = resize(window, frame.box.size) * frame.box.of(changed).gt(0)
+    draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3], weight), draft))
+    return True
 
 
 def _layer_and_gain(rendered: Rendered, change: Change) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,8 @@ from comfy.model_patcher import ModelPatcher
 from ...settings import METHODS, PRESETS, Effort, Preset, Scale
 from .architectures import FLUX1, FLUX2, QWEN, SD3, Architecture, find_architecture, has_embedded_guidance, model_config
 
+REMOVAL_SCALE = 2.5  # the host's own for editing: the old subject is forgotten, so nothing has to push it out
+
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
@@ -26,10 +28,13 @@ class Family:
 
     def preset(self, name: str) -> Preset:
         preset = self.paper if name == "paper" else PRESETS[name]
-        return replace(preset, steps=self.distilled_steps or preset.steps)
+        if self.distilled_steps:
+            return replace(preset, steps=self.distilled_steps, detail_steps=min(2, preset.detail_steps))
+        return preset
 
     def target(self, task: str, strength: float = 1.0) -> Scale:
-        scale = self.add if task == "add" else self.replace
+        removal = Scale(min(self.replace.text, REMOVAL_SCALE))
+        scale = {"replace": self.replace, "add": self.add, "remove": removal}[task]
         # Any scale but 1 would turn on CFG in a model that was distilled without it.
         return scale if self.distilled_steps else replace(scale, text=scale.text * strength)
 

@@ -1,0 +1,81 @@
+"""The passes' pictures through the VAE, and their words through the text encoder."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ..filters import resize
+from ..pictures.passes import Pass, Scene, Subject
+from ..pictures.sketches import Sketch, placed, redrawn, removed
+from ..settings import Scale
+from .models.prompts import Prompt, PromptEncoder
+from .models.vae import encode_picture
+from .request import Request
+from .sampling import Layout
+
+
+class Latents(NamedTuple):
+    scenes: dict[Scene, Tensor]
+    references: dict[Subject, list[Tensor]]
+    layouts: dict[Pass, Layout]
+
+
+def encode_pictures(request: Request, passes: list[Pass], results: Tensor) -> Latents:
+    job, vae = request.job, request.models.vae
+    scenes = {scene: encode_picture(vae, scene.picture(job)) for scene in dict.fromkeys(each.scene for each in passes)}
+    references = {
+        subject: [encode_picture(vae, picture) for picture in subject.pictures(job)]
+        for subject in dict.fromkeys(each.subject for each in passes)
+    }
+    layouts = {each: _layout(request, _sketch(request, each, results), scenes[each.scene].shape) for each in passes}
+    return Latents(scenes, references, layouts)
+
+
+def _sketch(request: Request, each: Pass, results: Tensor) -> Sketch:
+    if each.window is not None:
+        return redrawn(each, results)
+    if request.settings.task == "remove":
+        return removed(each, request.job)
+    if request.settings.placement == "fill":
+        return placed(each, request.job, replacing=request.settings.task == "replace")
+    return Sketch()
+
+
+def _layout(request: Request, sketch: Sketch, shape: Iterable[int]) -> Layout:
+    *_, height, width = shape
+    masks = (
+        None if mask is None else resize(mask, (height, width), "area")
+        for mask in (sketch.held_early, sketch.held, sketch.subject, sketch.forgotten)
+    )
+    draft = None if sketch.picture is None else encode_picture(request.models.vae, sketch.picture)
+    return Layout(draft, *masks)
+
+
+def encode_prompts(
+    request: Request, passes: list[Pass], references: dict[Subject, list[Tensor]]
+) -> dict[Pass, tuple[Prompt, Prompt]]:
+    """Each pass's source and target."""
+    family, settings = request.family, request.settings
+    encoder = PromptEncoder(request.models.model, request.models.clip, family)
+    scale = family.target(settings.task, settings.strength)
+    targets: dict[tuple[str, Subject], Prompt] = {}
+    prompts = {}
+    for each in passes:
+        caption = request.captions(each.region).target
+        if (caption, each.subject) not in targets:
+            pictures = each.subject.pictures(request.job) if family.vision else []
+            targets[caption, each.subject] = encoder.target(caption, scale, references[each.subject], pictures)
+        prompts[each] = encoder.source(*_source_words(request, each)), targets[caption, each.subject]
+    return prompts
+
+
+def _source_words(request: Request, each: Pass) -> tuple[str, Scale]:
+    """The captions describe more than a close-up shows. Both sides must want the rest alike, so that it cancels."""
+    captions, task = request.captions(each.region), request.settings.task
+    close_up = request.preset.method.even_close_ups and each.scene.is_close_up(request.job)
+    # With a reference, or a subject that is forgotten, even equal captions make an edit.
+    caption = captions.source or (captions.target if request.job.references or task == "remove" else "")
+    if caption and (close_up or task == "remove"):
+        return caption, Scale(request.family.target(task).text)
+    return captions.source, request.family.source
