@@ -1,5 +1,6 @@
 // Translates English lines by the patterns under "vicoedit" in locales/<language>/main.json.
 // In a pattern, {name} is copied as it is, but {input}, {input2} and so on hold an input's id and become its label.
+// A value that is itself prose, such as a remedy, may have a pattern of its own.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 
@@ -18,7 +19,11 @@ export function translateLine(line, patterns, labelOf) {
   for (const pattern of Object.keys(patterns).sort((a, b) => fixedLength(b) - fixedLength(a))) {
     const match = matcher(pattern).exec(line);
     if (!match) continue;
-    const fill = (_, name) => (/^input\d*$/.test(name) ? labelOf(match.groups[name]) : match.groups[name]);
+    const fill = (_, name) => {
+      const value = match.groups[name];
+      if (value.includes(" ") && Object.hasOwn(patterns, value)) return patterns[value];
+      return /^input\d*$/.test(name) ? labelOf(value) : value;
+    };
     return patterns[pattern].replace(PLACEHOLDER, fill);
   }
   return line;
