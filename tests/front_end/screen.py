@@ -1,10 +1,13 @@
 """What a user does and sees in the front end."""
 
+import re
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from playwright.sync_api import Page
+from PIL import Image, ImageDraw
+from playwright.sync_api import Page, expect
 
+from tools import pictures
 from tools.environment import OUTPUT
 from tools.evaluation.cases import miniature_case
 from tools.server import Server
@@ -50,6 +53,11 @@ DRAWN_TEXT = """() => {
 WIDGET_CENTRE = """([type, name]) => {
   const [node] = app.graph.findNodesByType(type), {y} = node.widgets.find((widget) => widget.name === name);
   return app.canvasPosToClientPos([node.pos[0] + node.size[0] / 2, node.pos[1] + y + 10]);
+}"""
+
+NODE_CENTRE = """(title) => {
+  const {pos, size} = app.graph.findNodeByTitle(title);
+  return app.canvasPosToClientPos([pos[0] + size[0] / 2, pos[1] + size[1] / 2]);
 }"""
 
 
@@ -99,6 +107,19 @@ class Screen:
     def click_widget(self, node_type, name):
         self.page.mouse.click(*self.page.evaluate(WIDGET_CENTRE, [node_type, name]))
 
+    def dab(self, title, centre, radius):
+        """One click of the mask editor's default brush. Without WebGPU, a stroke would build up to full opacity."""
+        page = self.page
+        page.mouse.click(*page.evaluate(NODE_CENTRE, title), button="right")
+        page.get_by_text(re.compile("Open in Mask ?Editor")).click()
+        expect(page.get_by_test_id("zoom-dimensions")).to_have_text(re.compile(r"[1-9]\d*x"))
+        page.get_by_test_id("brush-thickness-input").fill(str(radius))
+        page.keyboard.press("Tab")
+        picture = page.locator("#maskEditorCanvasContainer").bounding_box()
+        page.mouse.click(picture["x"] + centre[0] * picture["width"], picture["y"] + centre[1] * picture["height"])
+        page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        page.get_by_test_id("mask-editor-root").wait_for(state="detached")
+
     def configure(self, name, value):
         self.page.evaluate("([name, value]) => app.extensionManager.setting.set(name, value)", [name, value])
 
@@ -127,3 +148,11 @@ def nodes_of(prompt, *types):
 def key_of(prompt, title):
     (key,) = (key for key, node in prompt.items() if node["_meta"]["title"] == title)
     return key
+
+
+def with_round_corners(picture):
+    image = pictures.to_image(picture)
+    alpha = Image.new("L", image.size)
+    ImageDraw.Draw(alpha).rounded_rectangle((0, 0, image.width - 1, image.height - 1), 24, fill=255)
+    image.putalpha(alpha)
+    return image

@@ -1,10 +1,13 @@
 """The box at a node's foot, in English and in Chinese."""
 
+import json
 import re
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+
+from tools.environment import ROOT
 
 from .screen import nodes_of
 
@@ -146,10 +149,17 @@ def test_in_chinese_the_report_and_errors_name_inputs_by_their_labels(screen, bo
         screen.photograph("chinese")
 
 
+def test_no_chinese_pattern_hides_another(screen):
+    patterns = json.loads((ROOT / "locales" / "zh" / "main.json").read_text(encoding="utf-8"))["vicoedit"]
+    expected = [re.sub(r"\{input\d*\}", r"<\g<0>>", chinese) for chinese in patterns.values()]
+    assert screen.page.evaluate(TRANSLATE, [list(patterns), patterns]) == expected
+
+
 def test_a_line_takes_the_closest_pattern_or_stays_english(screen):
-    patterns = {"Took {n}.": "甲{n}", "Took {n} (of {input}).": "乙{input}{n}"}
+    patterns = {"Took {n}.": "甲{n}", "Took {n} (of {input}).": "乙{input}{n}", "a while": "丙"}
     lines = {
         "Took 2.": "甲2",
+        "Took a while.": "甲丙",
         "Took $& {n} (of mask).": "乙<mask>$& {n}",
         "Took 2. Then more.": "Took 2. Then more.",
         "Took 2!": "Took 2!",

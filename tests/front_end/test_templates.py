@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from miniature.cases import score
 from tools import pictures
 
-from .screen import CASE, key_of, nodes_of
+from .screen import CASE, key_of, nodes_of, with_round_corners
 
 KONTEXT = {
     "family": "flux1-kontext",
@@ -27,7 +27,7 @@ INTENDED = {
     "kontext_add": ADD,
     "kontext_add_in_style": ADD,
     "kontext_fast": KONTEXT | {"preset": "fast"},
-    "kontext_preview_mask": KONTEXT,
+    "kontext_preview_mask": KONTEXT | {"require_mask": True},
     "kontext_draft_captions": KONTEXT,
     "qwen_replace": KONTEXT | {"family": "qwen-image-edit"},
     "qwen_2511": KONTEXT | {"family": "qwen-image-edit-2511"},
@@ -107,12 +107,14 @@ def test_a_template_of_each_shape_runs_with_the_miniature(server, screen, name):
     assert before != after == result.tobytes()
 
 
-def test_reports_and_previews_have_room(screen):
-    screen.open_with_miniature("kontext_preview_mask", seed=4, threshold=0.3)
+@pytest.mark.parametrize(("name", "reports"), [("kontext_preview_mask", 2), ("kontext_separate_nodes", 3)])
+def test_reports_and_previews_have_room(server, screen, name, reports):
+    screen.open_with_miniature(name, seed=4, threshold=0.3)
+    screen.set("Photograph", image=server.upload(with_round_corners(CASE.source), "round.png"))
     screen.unmute()
     assert not screen.run()
-    expect(screen.page.get_by_placeholder("report")).to_have_count(2)
-    screen.photograph("preview_after_run")
+    expect(screen.page.get_by_placeholder("report")).to_have_count(reports)
+    screen.photograph(f"{name}_after_run")
     assert_apart(screen.page.evaluate(BOXES))
 
 
