@@ -1,46 +1,23 @@
-"""Pictures and words in, finished pictures out: what the VicoEdit node does.
+"""Pictures and words in, finished pictures out: what the VicoEdit node does."""
 
-Each stage serves every pass before the next begins, so a batch swaps models no more often than one edit does.
-"""
-
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate, groupby
 from typing import NamedTuple
 
-import comfy.sample
-import latent_preview
 from torch import Tensor
 
+from ..masks import changed_mask
 from ..pictures.change import subject_of
 from ..pictures.findings import Findings, examine, kept_but_changed
 from ..pictures.inputs import item
 from ..pictures.job import Job
-from ..pictures.painted import Areas
-from ..pictures.passes import Pass, Scene
+from ..pictures.passes import Pass
 from ..pictures.planning import Planner
-from ..pictures.stitch import Rendered, stitch, stitch_detail
-from ..settings import HIGH_NOISE
-from ..sides import Prediction
-from .backdrop import Backdrop
-from .encoding import Latents, encode_pictures, encode_prompts
+from ..pictures.stitch import stitch, stitch_detail
 from .finding import with_subjects_found
-from .loading import Callback, Run
 from .memory import check_job_fits
-from .models.concepts import Concepts, encode_concepts
-from .models.prompts import Prompt
-from .models.vae import decode_picture, size_multiple
+from .models.vae import size_multiple
+from .rendering import render_passes
 from .request import Request
-from .sampling import Layout, prepare_edit, sample_edit
-from .sigmas import family_sigmas, from_level
-
-DETAIL_START = 0.6  # the noise level at which only texture and lettering are still open
-
-
-class Sampled(NamedTuple):
-    latent: Tensor
-    free: Tensor  # 0 where the latent is still the source's
-    maps: list[Tensor]
 
 
 class Outcome(NamedTuple):
@@ -52,124 +29,63 @@ class Outcome(NamedTuple):
 
 
 def edit_pictures(request: Request) -> Outcome:
-    check_job_fits(request, _plan(request, confined=True))
+    check_job_fits(request, _plan(request))
     request = replace(request, job=with_subjects_found(request))
-    job, restore = request.job, request.settings.restore_pixels
-    passes = _plan(request, request.confined)
-    images, masks = job.blank_results({each.result: each.scene.index for each in passes})
+    passes = _plan(request)
+    images, masks = request.job.blank_results({each.result: each.scene.index for each in passes})
+    findings, detail_passes = _first_passes(request, passes, images, masks)
+    return Outcome(images, masks, request.job, findings, _detail_passes(request, detail_passes, images, masks))
 
+
+def _first_passes(
+    request: Request, passes: list[Pass], images: Tensor, masks: Tensor
+) -> tuple[dict[Pass, Findings], list[Pass]]:
+    """Writes each into its result, and gives what it did and the detail passes that would gain."""
+    job, settings = request.job, request.settings
     findings, detail_passes = {}, []
-    for each, rendered, maps in _render(request, passes, images):
-        allowed = each.scene.allowed(job)
+    for each, rendered, maps in render_passes(request, passes, images):
+        frame, allowed = each.scene.frame, each.scene.allowed(job)
         image, mask = item(images, each.result), item(masks, each.result)
-        change, changed = stitch(image, mask, each.scene.frame, rendered, allowed, restore)
+        change, changed = stitch(image, mask, frame, rendered, allowed, settings.restore_pixels)
         kept = kept_but_changed(change, rendered.edited, maps, request.phrases, request.family.tau)
-        findings[each] = examine(change, each.scene.frame, job.size, allowed if request.confined else None, kept)
-        if request.settings.detail and request.preset.detail_steps:
-            detail_passes.append(
-                _planner(request, request.confined).detail_pass(each, subject_of(change, rendered.edited), changed)
-            )
+        findings[each] = examine(change, frame, job.size, allowed if request.confined else None, kept)
+        if settings.detail and request.preset.detail_steps:
+            subject = _new_subject(request, subject_of(change, rendered.edited), maps)
+            detail_passes.append(_planner(request).detail_pass(each, subject, changed))
+    return findings, [each for each in detail_passes if each]
 
-    details = {}
-    for each, rendered, _ in _render(request, [each for each in detail_passes if each], images):
+
+def _detail_passes(request: Request, passes: list[Pass], images: Tensor, masks: Tensor) -> dict[Pass, bool]:
+    kept, restore = {}, request.settings.restore_pixels
+    for each, rendered, _ in render_passes(request, passes, images):
         assert each.window is not None
-        image, source = item(images, each.result), item(job.images, each.scene.index)
-        window = each.window.float()
-        details[each] = stitch_detail(
-            image, item(masks, each.result), source, each.scene.frame, rendered, window, restore
-        )
-    return Outcome(images, masks, job, findings, details)
+        image, mask = item(images, each.result), item(masks, each.result)
+        source = item(request.job.images, each.scene.index)
+        kept[each] = stitch_detail(image, mask, source, each.scene.frame, rendered, each.window.float(), restore)
+    return kept
 
 
-def _planner(request: Request, confined: bool) -> Planner:
+def _new_subject(request: Request, new_content: Tensor, maps: list[Tensor]) -> Tensor:
+    """Words tell it from its reflection, and from the place that the old one left."""
+    if not maps or request.phrases is None:
+        return new_content
+    named = new_content * changed_mask(maps[-1], request.phrases, request.family.tau, new_content.shape[-2:])
+    return named if named.any() else new_content
+
+
+def _planner(request: Request) -> Planner:
     settings = request.settings
     return Planner(
         job=request.job,
         megapixels=settings.megapixels,
         multiple=size_multiple(request.models.vae),
         close_up=settings.crop != "off",
-        confined=confined,
+        confined=request.confined,
         together=settings.together,
     )
 
 
-def _plan(request: Request, confined: bool) -> list[Pass]:
-    passes = _planner(request, confined).passes(request.settings.seed, request.settings.takes)
+def _plan(request: Request) -> list[Pass]:
+    passes = _planner(request).passes(request.settings.seed, request.settings.takes)
     request.check_regions(max(each.region for each in passes) + 1)
     return passes
-
-
-def _render(request: Request, passes: list[Pass], results: Tensor) -> Iterator[tuple[Pass, Rendered, list[Tensor]]]:
-    """Encode all, sample all, and then decode one at a time. With each comes its last step's concept maps."""
-    if not passes:
-        return
-    latents = encode_pictures(request, passes, results)
-    prompts = encode_prompts(request, passes, latents.references)
-    concepts = encode_concepts(request.models.clip, request.phrases) if request.phrases else None
-    sampled = _sample(request, passes, latents, prompts, concepts)
-    vae = request.models.vae
-    for scene, group in groupby(passes, lambda each: each.scene):
-        source = scene.picture(request.job)
-        unedited = decode_picture(vae, latents.scenes[scene])
-        for each in group:
-            latent, free, maps = sampled.pop(each)
-            yield each, Rendered(source, unedited, decode_picture(vae, latent), free), maps
-
-
-def _sample(
-    request: Request,
-    passes: list[Pass],
-    latents: Latents,
-    prompts: dict[Pass, tuple[Prompt, Prompt]],
-    concepts: Concepts | None,
-) -> dict[Pass, Sampled]:
-    model = request.models.model
-    sigmas = {each: _sigmas(request, each, latents.layouts[each]) for each in passes}
-    *starts, total = accumulate((len(levels) - 1 for levels in sigmas.values()), initial=0)
-    progress = latent_preview.prepare_callback(model, total)
-    callbacks = {each: _part_of(progress, start, total) for each, start in zip(passes, starts, strict=True)}
-    sampled = {}
-    for (scene, seed, _), group in groupby(passes, lambda each: (each.scene, each.seed, each.region)):
-        latent = latents.scenes[scene]
-        noise = comfy.sample.prepare_noise(latent, seed)
-        sources: list[Prediction] = []
-        for each in group:
-            layout = latents.layouts[each]
-            # Words find a subject that nothing else has marked.
-            searching = layout.subject is None and layout.draft is None
-            backdrop = _backdrop(request, scene, concepts if searching else None)
-            edit = prepare_edit(model, *prompts[each], backdrop, request.preset.effort)
-            run = Run(latent, noise, sigmas[each], seed, callback=callbacks[each])
-            edited, trace = sample_edit(edit, run, sources, layout)
-            sampled[each] = Sampled(edited, trace.free.cpu(), [side.cpu() for side in trace.maps])
-            sources = trace.sources
-    return sampled
-
-
-def _sigmas(request: Request, each: Pass, layout: Layout) -> Tensor:
-    if each.window is not None:
-        return family_sigmas(request.models.model, DETAIL_START, request.preset.detail_steps)
-    if (
-        layout.held_early is not None and layout.held_early.min() > 0.99
-    ):  # the model's answers would all be overruled until then
-        return from_level(request.sigmas, HIGH_NOISE)
-    return request.sigmas
-
-
-def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Backdrop:
-    method, allowed = request.preset.method, scene.allowed(request.job)
-    return Backdrop(
-        vae=request.models.guidance_vae or (None if method.latent_pull else request.models.vae),
-        alpha=request.family.alpha,
-        tau=request.family.tau,
-        method=method,
-        image=scene.picture(request.job) if method.compares_with_picture else None,
-        concepts=concepts,
-        areas=Areas("mask", None if allowed is None else scene.frame.mask(allowed) > 0.5),
-        task=request.settings.task if scene.confined else "replace",
-    )
-
-
-def _part_of(progress: Callback, start: int, total: int) -> Callback:
-    """One bar serves all the passes."""
-    return lambda step, preview, latent, _: progress(start + step, preview, latent, total)

@@ -56,26 +56,31 @@ def encode_prompts(
     request: Request, passes: list[Pass], references: dict[Subject, list[Tensor]]
 ) -> dict[Pass, tuple[Prompt, Prompt]]:
     """Each pass's source and target."""
-    family, settings = request.family, request.settings
+    family = request.family
     encoder = PromptEncoder(request.models.model, request.models.clip, family)
-    scale = family.target(settings.task, settings.strength)
-    targets: dict[tuple[str, Subject], Prompt] = {}
+    targets: dict[tuple[str, Scale, Subject], Prompt] = {}
     prompts = {}
     for each in passes:
         caption = request.captions(each.region).target
-        if (caption, each.subject) not in targets:
+        scale = _scale(request, each, request.settings.strength)
+        key = (caption, scale, each.subject)
+        if key not in targets:
             pictures = each.subject.pictures(request.job) if family.vision else []
-            targets[caption, each.subject] = encoder.target(caption, scale, references[each.subject], pictures)
-        prompts[each] = encoder.source(*_source_words(request, each)), targets[caption, each.subject]
+            targets[key] = encoder.target(caption, scale, references[each.subject], pictures)
+        prompts[each] = encoder.source(*_source_words(request, each)), targets[key]
     return prompts
+
+
+def _scale(request: Request, each: Pass, strength: float) -> Scale:
+    return request.family.target(request.settings.task, strength) if each.window is None else request.family.gentle
 
 
 def _source_words(request: Request, each: Pass) -> tuple[str, Scale]:
     """The captions describe more than a close-up shows. Both sides must want the rest alike, so that it cancels."""
-    captions, task = request.captions(each.region), request.settings.task
+    captions, removing = request.captions(each.region), request.settings.task == "remove"
     close_up = request.preset.method.even_close_ups and each.scene.is_close_up(request.job)
     # With a reference, or a subject that is forgotten, even equal captions make an edit.
-    caption = captions.source or (captions.target if request.job.references or task == "remove" else "")
-    if caption and (close_up or task == "remove"):
-        return caption, Scale(request.family.target(task).text)
+    caption = captions.source or (captions.target if request.job.references or removing else "")
+    if caption and (close_up or removing):
+        return caption, Scale(_scale(request, each, strength=1.0).text)
     return captions.source, request.family.source

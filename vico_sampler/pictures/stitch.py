@@ -14,6 +14,7 @@ from .inputs import BLANK, split_alpha
 EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
 BLACK = 0.05  # keeps the ratio of two dark pixels near 1
 MOST_GAIN = 2.0
+TINT = 8  # cells each side
 MOST_DISAGREEMENT = 0.06
 SAME_COLOUR = 0.1
 SURROUNDINGS = 0.5  # of the new content's side, on each side
@@ -83,9 +84,13 @@ def stitch_detail(
     # On its own copy of the source, so that the sharper outline meets the source's pixels and not the draft's blur.
     sharp = torch.cat([part for part in split_alpha(frame.box.of(source)) if part is not None], 1)
     whole = Frame(frame.box.moved(-frame.box.top, -frame.box.left), frame.size)
-    stitch(sharp, torch.zeros(1, 1, *frame.box.size), whole, rendered, None, restore)
+    change, _ = stitch(sharp, torch.zeros(1, 1, *frame.box.size), whole, rendered, None, restore)
+    # It is there to add detail, so the colours stay the first pass's.
+    new = cells(change.new_content)
+    tint = blur(new * cells(whole.picture(*split_alpha(sharp)) - drawn_before), TINT) / blur(new, TINT).clamp(min=1e-3)
+    sharp[:, :3] -= resize(tint * new, frame.box.size)
     weight = resize(window, frame.box.size) * frame.box.of(changed).gt(0)
-    draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3], weight), draft))
+    draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3].clamp(0, 1), weight), draft))
     return True
 
 

@@ -8,7 +8,7 @@ from comfy.model_patcher import ModelPatcher
 from ...settings import METHODS, PRESETS, Effort, Preset, Scale
 from .architectures import FLUX1, FLUX2, QWEN, SD3, Architecture, find_architecture, has_embedded_guidance, model_config
 
-REMOVAL_SCALE = 2.5  # the host's own for editing: the old subject is forgotten, so nothing has to push it out
+NATIVE_SCALE = 2.5  # as in the host's own editing templates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,11 @@ class Family:
     vision: Literal["edit", "edit_plus"] | None = None  # how the text encoder is shown the references
     reference_method: str | None = None
 
+    @property
+    def gentle(self) -> Scale:
+        """For passes that have no old subject to push out."""
+        return Scale(min(self.replace.text, NATIVE_SCALE))
+
     def preset(self, name: str) -> Preset:
         preset = self.paper if name == "paper" else PRESETS[name]
         if self.distilled_steps:
@@ -33,8 +38,7 @@ class Family:
         return preset
 
     def target(self, task: str, strength: float = 1.0) -> Scale:
-        removal = Scale(min(self.replace.text, REMOVAL_SCALE))
-        scale = {"replace": self.replace, "add": self.add, "remove": removal}[task]
+        scale = {"replace": self.replace, "add": self.add, "remove": self.gentle}[task]
         # Any scale but 1 would turn on CFG in a model that was distilled without it.
         return scale if self.distilled_steps else replace(scale, text=scale.text * strength)
 
