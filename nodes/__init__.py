@@ -9,8 +9,18 @@ from .edit import VicoEdit
 from .edit_guider import VicoEditGuider
 from .edit_sampler import VicoEditSampler
 from .reference import VicoReference
+from .restore import VicoRestore
 
-NODES = [VicoEdit, VicoEditSampler, VicoEditGuider, VicoConceptEncode, VicoConceptMask, VicoDPSGuidance, VicoReference]
+NODES = [
+    VicoEdit,
+    VicoEditSampler,
+    VicoEditGuider,
+    VicoConceptEncode,
+    VicoConceptMask,
+    VicoDPSGuidance,
+    VicoReference,
+    VicoRestore,
+]
 
 
 class VicoEditExtension(ComfyExtension):

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
+from vicoedit.vico_sampler.departure import ANY_EDIT, ONE_SUBJECT
 from vicoedit.vico_sampler.filters import dilate, resize
-from vicoedit.vico_sampler.masks import ANY_EDIT, ONE_SUBJECT, changed_mask, concept_shares
+from vicoedit.vico_sampler.masks import changed_mask, concept_shares
 from vicoedit.vico_sampler.phrases import parse_phrases
 
 Z1 = torch.randn(1, 16, 32, 32, generator=torch.Generator().manual_seed(0))

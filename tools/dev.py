@@ -40,7 +40,7 @@ def parser() -> argparse.ArgumentParser:
     commands.add_parser("lint", help="ruff on all code, mypy on the source")
 
     bench = commands.add_parser("bench", help="time the presets beside a literal port of the paper")
-    bench.add_argument("part", nargs="?", choices=["presets", "counts", "nodes", "pictures"], default="presets")
+    bench.add_argument("part", nargs="?", choices=["presets", "counts", "nodes", "pictures", "jobs"], default="presets")
     bench.add_argument("--model", choices=MODELS, help="default: full-size random weights on a GPU, else the miniature")
     bench.add_argument("--compile", action="store_true", help="also time each preset with compiled blocks")
     bench.add_argument("--fp8", action="store_true", help="store the transformer's weights in fp8")

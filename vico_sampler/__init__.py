@@ -1,7 +1,8 @@
 """VicoEdit on plain tensors and callables. Only the `host` subpackage knows ComfyUI."""
 
+from .departure import DepartureMask
 from .guidance import DPSGuidance, LatentPull
-from .masks import ConceptMask, DepartureMask
+from .masks import ConceptMask
 from .region import Region
 from .sampler import Step, vico_edit
 from .schedule import Schedule, noise_draws

@@ -1,131 +1,18 @@
-"""Where the edit is, found anew at each step. Guidance holds everything else to the source."""
+"""Where the edit is, when words or an outline say which subject it is about."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .filters import blur, dilate, erode, fit_linear, hysteresis, magnitude, median, resize
+from .departure import Departure, DepartureMask, subject_radius
+from .filters import dilate, hysteresis, resize
 from .phrases import Phrases
 
-CORE_FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
-SMOOTHING = 0.08  # radii are in subject sizes: the square root of its area
-NEAR = 0.5
-COLOUR_COMPONENTS = 3
-SHIFT_COMPONENTS = 8
-SMALL_RESIDUAL = 0.06
-SAME_HUE = 0.94  # the cosine between a change of colour and the colour itself, for the change to be light or shade
-SHALLOW = 0.05  # the least share of the light that a shadow takes
-DARK = 0.2
+NEAR = 0.5  # of the subject's size
 MOSTLY = 0.5
 SHARPNESS = 4.0  # logits per standard deviation of the concept scores
-
-Colours = Callable[[Tensor], Tensor]  # latents -> a rough RGB picture in [0, 1]
-
-
-class Tolerance(NamedTuple):
-    drift: float  # the largest shift of the whole picture that is not an edit
-    core: float  # share of the largest departure that starts a mask
-    fringe: float  # share of that threshold that continues one
-
-
-# A broad change of colour is the reference's backdrop leaking in, or else it is what the prompt asked for.
-ONE_SUBJECT = Tolerance(drift=0.5, core=0.4, fringe=0.9)
-ANY_EDIT = Tolerance(drift=0.25, core=0.35, fringe=0.5)
-
-
-class Level(NamedTuple):
-    """A departure must pass both."""
-
-    noise: float  # a multiple of the picture's typical departure
-    peak: float  # a share of the largest: the harder a model changes the subject, the more it disturbs the rest
-
-
-CLEAR = Level(noise=4.0, peak=0.24)
-FAINT = Level(noise=2.5, peak=0.12)
-
-
-class Departure(NamedTuple):
-    """Boolean maps of one item."""
-
-    clear: Tensor  # surely changed
-    faint: Tensor  # changed if it adjoins what is
-    shaded: Tensor  # only lighter or darker
-
-
-@dataclass(frozen=True)
-class DepartureMask:
-    """The word-free mask: the edit is where z0_hat departs from the source latent, for as far as that goes."""
-
-    z1: Tensor
-    tolerance: Tolerance = ANY_EDIT
-    allowed: Tensor | None = None  # nothing moves outside this, so the noise is measured inside
-    colours: Colours | None = None  # without them, shade cannot be told from other changes
-
-    def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
-        return torch.cat([hysteresis(each.clear, each.faint) for each in self.measure(z0_hat)]).to(z0_hat)
-
-    def measure(self, z0_hat: Tensor) -> list[Departure]:
-        allowed = torch.ones(1) if self.allowed is None else self.allowed.cpu()
-        inside = allowed.expand_as(z0_hat[:, :1]) > 0.5
-        items = zip(self.z1.cpu().split(1), z0_hat.cpu().split(1), inside.split(1), strict=True)
-        return [self._measure_one(*item) for item in items]
-
-    def _measure_one(self, z1: Tensor, z0_hat: Tensor, inside: Tensor) -> Departure:
-        shift = z0_hat - z1
-        # The subject departs most of all, in colour or in texture.
-        strength = blur(magnitude(shift - self._drift(shift)), 1)
-        threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
-        core = strength > threshold
-        if not core.any():
-            return Departure(core, core, core)
-        # Its shadows and reflections are weak, but smooth where the model's noise is not.
-        rest = inside & ~core
-        radius = _radius(SMOOTHING, core)
-        local = shift - _broad_change(shift, z1, rest)
-        # They also keep to a few directions of the latent space, while noise spreads over all.
-        local = _main_components(local, SHIFT_COMPONENTS)
-        shade = magnitude(blur(local, radius))
-        clear = core | _stands_out(shade, rest, CLEAR)
-        faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
-        # Smoothing spreads a strong edit over its quiet neighbours, and thins a narrow shadow to nothing.
-        faint = core | erode(faint.float(), radius).bool() | _stands_out(magnitude(local), rest, FAINT)
-        shaded = self._shaded(z1, z0_hat, rest)
-        return Departure(clear & faint, faint | shaded, shaded)
-
-    def _shaded(self, z1: Tensor, z0_hat: Tensor, rest: Tensor) -> Tensor:
-        """Judged against the colour that it falls on, since a shadow on a dark table barely moves the latent."""
-        if self.colours is None:
-            return torch.zeros_like(rest)
-        before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (z1, z0_hat))
-        change = after - before - median(after - before, rest)
-        depth = magnitude(change) / magnitude(before).clamp(min=DARK)
-        same_hue = F.cosine_similarity(change, before)[:, None].abs() > SAME_HUE
-        return same_hue & (depth > max(CLEAR.noise * float(median(depth, rest)), SHALLOW))
-
-    def _drift(self, shift: Tensor) -> Tensor:
-        drift = median(shift)
-        return drift * self.tolerance.drift / magnitude(drift).clamp(min=self.tolerance.drift)
-
-
-def _stands_out(x: Tensor, rest: Tensor, level: Level) -> Tensor:
-    return x > max(level.noise * float(median(x, rest)), level.peak * float(x.max()))
-
-
-def _main_components(x: Tensor, count: int) -> Tensor:
-    """One item along the directions in which it varies most at large, scaled to keep their magnitude."""
-    rows = blur(x, 1).flatten(2)[0]
-    directions = torch.linalg.eigh(rows @ rows.T).eigenvectors[:, -count:]
-    return torch.einsum("bchw,ck->bkhw", x, directions) * (directions.shape[1] / len(directions)) ** 0.5
-
-
-def _broad_change(shift: Tensor, z1: Tensor, where: Tensor) -> Tensor:
-    """As much of the shift as the source's colour explains. A model recolours all the grass; a shadow falls on some."""
-    colours = _main_components(blur(z1 - z1.mean((2, 3), keepdim=True), 1), COLOUR_COMPONENTS)
-    return fit_linear(colours, shift, where, SMALL_RESIDUAL)(colours)
 
 
 @dataclass(frozen=True)
@@ -166,13 +53,9 @@ class OutlineMask:
 
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
-    near = dilate(marked.float(), _radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
+    near = dilate(marked.float(), subject_radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
     shadows = hysteresis(departure.shaded, departure.clear, MOSTLY)
     return hysteresis((departure.clear & near) | shadows, departure.faint)
-
-
-def _radius(share: float, subject: Tensor) -> int:
-    return max(1, round(share * float(subject.sum()) ** 0.5))
 
 
 def changed_mask(shares: Tensor, phrases: Phrases, tau: float, size: Sequence[int]) -> Tensor:

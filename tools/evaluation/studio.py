@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import torch
 from comfy.sd import VAE
@@ -18,13 +18,14 @@ from studio.ideal import SUBJECT_WORD, ideal_clip, ideal_model
 from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mistake
 from studio.scores import score, score_grain
 from vicoedit.nodes import VicoEdit
-from vicoedit.vico_sampler.pictures.framing import plan_frame
+from vicoedit.vico_sampler.pictures.framing import Box, plan_frame
 from vicoedit.vico_sampler.pictures.passes import Scene
 
 from .. import pictures, weights
 from ..host import run_node
 from ..tables import markdown_table
 from .report import Scores
+from .restore import restored
 
 WORDS = {"keep": "table, wall", "change": SUBJECT_WORD}
 LARGE = (2688, 3456)  # three times the pairs' own size
@@ -35,7 +36,7 @@ def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, **inputs:
     # The editor is told which part of the picture the node framed last.
     with patch.object(Scene, "picture", autospec=True, side_effect=Scene.picture) as framed:
         defaults = {
-            "model": ideal_model(vae, pair, lambda: framed.call_args.args[0].frame.box, seed),
+            "model": ideal_model(vae, pair, partial(_last_view, framed, pair), seed),
             "clip": ideal_clip(),
             "image": pair.before.movedim(1, -1),
             "reference": pair.after.movedim(1, -1),
@@ -43,6 +44,11 @@ def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, **inputs:
             "detail": False,
         }
         return run_node(VicoEdit, vae=vae, megapixels=megapixels, seed=seed, **defaults | inputs)[0].movedim(-1, 1)
+
+
+def _last_view(framed: Mock, pair: Pair) -> Box:
+    scene, job = framed.call_args.args
+    return scene.frame.box.scaled(job.size, pair.before.shape[-2:])
 
 
 def resized_answer(vae: VAE, pair: Pair, megapixels: float, seed: int) -> Tensor:
@@ -67,6 +73,8 @@ ROWS = {
     "resized-answer": Row(resized_answer),
     "large-grainy": Row(ideal_edit, lambda pair: grainy(pair.resized(LARGE)), score_grain),
     "large-clean": Row(ideal_edit, lambda pair: pair.resized(LARGE), score_grain),
+    "restore": Row(restored),
+    "restore-vae": Row(partial(restored, with_vae=True)),
 }
 
 

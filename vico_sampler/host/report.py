@@ -3,6 +3,7 @@
 A line is one finding, and the front end translates it by the patterns in locales/.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -10,15 +11,17 @@ from torch import Tensor
 
 from ..phrases import Phrases, reads_as_instruction
 from ..pictures.findings import Findings
-from ..pictures.job import References
+from ..pictures.job import Job, References
 from ..pictures.painted import Areas
 from .editing import Outcome
 from .request import Request
+from .restoring import Restored
 from .sampling import Edit
 
 MOST = 0.5  # of the picture
 SAFE_STRENGTH = 1.5
 LATE_START = 0.94  # the paper's edits failed from 0.93
+MEETS_EDGE = "The new content meets the mask's edge, and may be cut off. Paint a larger mask, with room for a shadow."
 
 
 def edit_report(request: Request, outcome: Outcome) -> str:
@@ -54,6 +57,39 @@ def reference_report(references: References) -> str:
     if not any(references.outlines):
         return "No mask was painted, so the model sees the picture as it is."
     return _text(_about_the_cut_out(references))
+
+
+def restore_report(job: Job, results: list[Restored]) -> str:
+    height, width = job.size
+    lines = [
+        f"Restored the edit to {width}×{height}.",
+        f"{_percent(each.findings.changed for each in results)} of the picture changed.",
+    ]
+    if job.areas.painted is not None:
+        lines.append(
+            f"The mask confines the edit to {_percent(each.findings.allowed for each in results)} of the picture."
+        )
+    lines += _about_the_mask(job.areas, job.size)
+    return _text([*lines, *_by_result([list(_about_the_restoring(job, each)) for each in results])])
+
+
+def _about_the_restoring(job: Job, restored: Restored) -> Iterator[str]:
+    (placement, moved), findings = restored.match, restored.findings
+    if moved is not None:
+        yield f"Aligned the edit, which had moved by up to {_percent([moved])} of a side."
+    else:
+        yield "The backdrop is too plain to align by, so the edit was taken not to have moved."
+    uncovered = 1 - math.prod(placement.covered(job.size).size) / math.prod(job.size)
+    if uncovered >= 0.001:
+        yield f"edited does not cover {_percent([uncovered])} of source, which keeps its own pixels there."
+    if restored.cut_off:
+        yield "The new content meets the edge of edited, and may be cut off. Give the model an uncropped source."
+    if findings.unchanged:
+        yield "Next to nothing changed. Check that edited is the model's result, and that any mask covers the edit."
+    if findings.meets_edge:
+        yield MEETS_EDGE
+    if findings.changed > MOST:
+        yield "Most of the picture changed. If that was not meant, paint a mask over the edit."
 
 
 def concept_labels(phrases: Phrases) -> list[str]:
@@ -137,7 +173,7 @@ def _faults(request: Request, findings: Findings) -> Iterator[str]:
     if findings.unchanged:
         yield _nothing_changed(request)
     if findings.meets_edge:
-        yield "The new content meets the mask's edge, and may be cut off. Paint a larger mask, with room for a shadow."
+        yield MEETS_EDGE
     for phrase in findings.kept_changed:
         yield f'"{phrase}" is in keep, but it changed. Describe it alike in both captions, or paint a mask.'
     if findings.changed > MOST:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,9 +12,10 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from tqdm import tqdm
 
+from ..departure import ANY_EDIT, ONE_SUBJECT, DepartureMask
 from ..draft import Draft
 from ..filters import resize
-from ..masks import ANY_EDIT, ONE_SUBJECT, ConceptMask, DepartureMask, OutlineMask
+from ..masks import ConceptMask, OutlineMask
 from ..pictures.painted import check_thickness, read_areas
 from ..region import Region
 from ..sampler import Locate, Step, vico_edit
@@ -176,7 +176,7 @@ def _noise(run: Run) -> Iterator[Tensor]:
 
 def _locate(edit: Edit, z1: Tensor, region: Region, subject: Tensor | None) -> Locate:
     tolerance = ONE_SUBJECT if edit.references or subject is not None else ANY_EDIT
-    departure = DepartureMask(z1, tolerance, region.whole, partial(rough_colours, edit.model))
+    departure = DepartureMask(z1, tolerance, region.whole, rough_colours(edit.model))
     if subject is not None:
         return OutlineMask(subject, departure)
     if not (edit.backdrop and edit.backdrop.concepts):

@@ -77,6 +77,7 @@ class Job:
     images: Tensor
     areas: Areas
     references: tuple[References, ...] = ()
+    name: str = "image"  # of the input that `images` came by
 
     def __post_init__(self) -> None:
         count_edits(self._scene_batches | self._subject_batches)
@@ -121,17 +122,19 @@ class Job:
     @property
     def _scene_batches(self) -> dict[str, Sized]:
         masks = {} if self.areas.painted is None else {self.areas.name: self.areas.painted}
-        return {"image": self.images, **masks}
+        return {self.name: self.images, **masks}
 
     @property
     def _subject_batches(self) -> dict[str, Sized]:
         return {name: batch for each in self.references for name, batch in each.batches.items()}
 
 
-def read_job(image: Tensor, mask: Tensor | None = None, references: tuple[References, ...] = ()) -> Job:
+def read_job(
+    image: Tensor, mask: Tensor | None = None, references: tuple[References, ...] = (), name: str = "image"
+) -> Job:
     """Pictures are [batch, height, width, channels] and masks [batch, height, width], as users' tools make them."""
     areas = read_areas(mask, "mask")
-    return Job(_with_transparency(read_images(image, "image"), areas.transparency), areas, references)
+    return Job(_with_transparency(read_images(image, name), areas.transparency), areas, references, name)
 
 
 def _with_transparency(images: Tensor, transparency: Tensor | None) -> Tensor:

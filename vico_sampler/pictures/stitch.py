@@ -30,14 +30,20 @@ class Rendered(NamedTuple):
 
 
 def stitch(
-    picture: Tensor, changed: Tensor, frame: Frame, rendered: Rendered, allowed: Tensor | None, restore: bool
+    picture: Tensor,
+    changed: Tensor,
+    frame: Frame,
+    rendered: Rendered,
+    allowed: Tensor | None,
+    restore: bool,
+    change: Change | None = None,
 ) -> tuple[Change, Tensor]:
     """Write the edit into `picture`, except where `changed` marks an earlier one, and add its mask to `changed`.
 
     That mask also comes back alone. With `restore`, pixels outside it are untouched.
-    Those outside `allowed` always are.
+    Those outside `allowed` always are. A caller that has already found the `change` passes it.
     """
-    size, change = frame.box.size, find_change(rendered.unedited, rendered.edited, rendered.free)
+    size, change = frame.box.size, change or find_change(rendered.unedited, rendered.edited, rendered.free)
     colour, alpha = split_alpha(frame.box.of(picture))
     # `limit` is all that may be written, at full size; `mask` is what changed within it.
     limit = torch.ones(1, 1, 1, 1)

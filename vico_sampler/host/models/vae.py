@@ -1,10 +1,12 @@
 """Pictures, as [1, 3, height, width], through the host's VAE. Singly: Qwen's takes a batch for a video."""
 
+import torch
 import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
+from ...departure import Colours
 from ..checks import check_finite
 
 NAN_REMEDY = "Start ComfyUI with --fp32-vae, or load the VAE file again."
@@ -32,10 +34,16 @@ def pixel_size(model: ModelPatcher, latent: Tensor) -> list[int]:
     return [side * ratio for side in latent.shape[-2:]]
 
 
-def rough_colours(model: ModelPatcher, z: Tensor) -> Tensor:
-    """The model's 4-D latents as RGB, by the linear map that the host previews them with."""
+def rough_colours(model: ModelPatcher) -> Colours | None:
+    """The linear map by which the host previews this model's latents, if it has one."""
     latents = model.get_model_object("latent_format")
-    if latents.latent_rgb_factors_reshape:
-        z = latents.latent_rgb_factors_reshape(z)
-    factors, bias = z.new_tensor(latents.latent_rgb_factors), z.new_tensor(latents.latent_rgb_factors_bias or [0] * 3)
-    return (F.linear(z.movedim(1, -1), factors.T, bias).movedim(-1, 1) + 1) / 2
+    if latents.latent_rgb_factors is None:
+        return None
+    factors = torch.tensor(latents.latent_rgb_factors).T
+    bias = torch.tensor(latents.latent_rgb_factors_bias or [0.0] * 3)
+
+    def colours(z: Tensor) -> Tensor:
+        z = latents.latent_rgb_factors_reshape(z) if latents.latent_rgb_factors_reshape else z
+        return (F.linear(z.movedim(1, -1), factors, bias).movedim(-1, 1) + 1) / 2
+
+    return colours
