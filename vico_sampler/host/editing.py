@@ -29,9 +29,11 @@ class Outcome(NamedTuple):
 
 
 def edit_pictures(request: Request) -> Outcome:
-    check_job_fits(request, _plan(request))
-    request = replace(request, job=with_subjects_found(request))
     passes = _plan(request)
+    check_job_fits(request, passes)
+    if request.finds_old_subject or request.finds_new_subject:
+        request = replace(request, job=with_subjects_found(request))
+        passes = _plan(request)
     images, masks = request.job.blank_results({each.result: each.scene.index for each in passes})
     findings, detail_passes = _first_passes(request, passes, images, masks)
     return Outcome(images, masks, request.job, findings, _detail_passes(request, detail_passes, images, masks))

@@ -20,7 +20,7 @@ VISION_PROMPT_BYTES = 2 * 1400 * 3584 * FLOAT  # Qwen's prompt and its negative,
 
 
 def check_job_fits(request: Request, passes: list[Pass]) -> None:
-    """Memory is claimed as the passes finish, so without this a job could fail after all its sampling."""
+    """Much of it is claimed as the passes finish, so without this a job could fail after all its sampling."""
     job, latents = request.job, request.models.model.get_model_object("latent_format")
     results = len({each.result for each in passes})
     pixels = math.prod(job.size)

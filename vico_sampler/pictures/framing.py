@@ -81,6 +81,12 @@ class Frame:
     def to_working(self, box: Box) -> Box:
         return box.moved(-self.box.top, -self.box.left).scaled(self.box.size, self.size)
 
+    def enlarged(self, x: Tensor, part: Box, mode: str = "bilinear") -> Tensor:
+        """`part` of the source, from `x` at the working size. One axis at a time, so that the rest costs little."""
+        top, bottom, left, right = part.moved(-self.box.top, -self.box.left)
+        wide = resize(x, (x.shape[-2], self.box.size[1]), mode)[..., left:right]
+        return resize(wide, (self.box.size[0], right - left), mode)[..., top:bottom, :]
+
     def picture(self, colour: Tensor, alpha: Tensor | None) -> Tensor:
         colour = self.box.of(colour)
         if alpha is not None:

@@ -16,9 +16,7 @@ SAMPLES = 8
 
 
 def add_grain(result: Tensor, source: Tensor, new: Tensor) -> None:
-    """Bring `result` up to the grain of `source`, where `new` is 1. All three are of one size."""
-    if min(source.shape[-2:]) < BLOCK:
-        return
+    """Bring `result` up to the grain of `source`, where `new` is 1."""
     grain, wanted = _grain(_blocks(source))
     _, present = _grain(_blocks(result)[_blocks(new).amin((1, 2, 3)) > 0.5])
     if wanted - present < VISIBLE**2:
@@ -31,6 +29,8 @@ def add_grain(result: Tensor, source: Tensor, new: Tensor) -> None:
 
 def _blocks(picture: Tensor) -> Tensor:
     """An even sample, as [blocks, channels, BLOCK, BLOCK]."""
+    if min(picture.shape[-2:]) < BLOCK:
+        return picture.new_empty(0, picture.shape[1], BLOCK, BLOCK)
     down, across = (max(BLOCK, side // BLOCKS_A_SIDE) for side in picture.shape[-2:])
     return picture[0].unfold(1, BLOCK, down).unfold(2, BLOCK, across).flatten(1, 2).transpose(0, 1)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from .framing import Box, Frame, frame_reference
@@ -28,7 +29,11 @@ class Scene:
     def marked(self, job: Job) -> Tensor | None:
         """The mask, at the source's size."""
         mask = job.mask(self.index)
-        return mask if mask is None or self.island is None else mask * self.island.mask(job.size)
+        if mask is None or self.island is None:
+            return mask
+        own = torch.zeros_like(mask)
+        self.island.of(own).copy_(self.island.of(mask))
+        return own
 
     def allowed(self, job: Job) -> Tensor | None:
         """Where the edit may happen, at the source's size."""

@@ -1,5 +1,6 @@
 """Putting the edit back into the full-size source."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from ..filters import blur, extend, magnitude, resize
 from .change import Change, cells, find_change
-from .framing import Frame, bounds
+from .framing import Box, Frame, bounds
 from .grain import add_grain
 from .inputs import BLANK, split_alpha
 
@@ -17,6 +18,7 @@ MOST_GAIN = 2.0
 TINT = 8  # cells each side
 MOST_DISAGREEMENT = 0.06
 SAME_COLOUR = 0.1
+SLACK = 0.02  # of the change's side, for the enlargement's own spread
 SURROUNDINGS = 0.5  # of the new content's side, on each side
 
 
@@ -43,39 +45,50 @@ def stitch(
     That mask also comes back alone. With `restore`, pixels outside it are untouched.
     Those outside `allowed` always are. A caller that has already found the `change` passes it.
     """
-    size, change = frame.box.size, change or find_change(rendered.unedited, rendered.edited, rendered.free)
-    colour, alpha = split_alpha(frame.box.of(picture))
-    # `limit` is all that may be written, at full size; `mask` is what changed within it.
-    limit = torch.ones(1, 1, 1, 1)
-    if allowed is not None:
-        inside = (2 * blur(frame.mask(allowed).gt(0).float(), EDGE) - 1).clamp(min=0)
-        limit = resize(inside / inside.max().clamp(min=1e-6), size).mul_(frame.box.of(allowed))
-    if alpha is not None:
-        alpha = alpha.contiguous()
-        limit = limit * alpha.gt(0)
-    if frame.box.of(changed).any():
-        limit = limit * frame.box.of(changed).eq(0)
+    change = change or find_change(rendered.unedited, rendered.edited, rendered.free)
     own = torch.zeros_like(changed)
-    mask = torch.mul(resize(change.mask, size), limit, out=frame.box.of(own)).clamp_(0, 1)
-    frame.box.of(changed).add_(mask)
+    if restore and not change.mask.any():
+        return change, own
+    # At full size, only the part that changed is worked on.
+    part = frame.to_source(bounds(change.mask).grown(SLACK, frame.size), frame.size) if restore else frame.box
+    enlarged = partial(frame.enlarged, part=part)
+    colour, alpha = split_alpha(part.of(picture))
+    alpha = None if alpha is None else alpha.contiguous()
+    limit = _writable(frame, part, allowed, alpha, part.of(changed))
+    mask = torch.mul(enlarged(change.mask), limit, out=part.of(own)).clamp_(0, 1)
+    part.of(changed).add_(mask)
 
     # The result is `layer`, plus the source times `gain`.
     layer, gain, weight = rendered.edited, torch.zeros(1, 1, 1, 1), limit
     if restore:
         layer, gain = _layer_and_gain(rendered, change)
-        gain, weight = resize(gain, size, "bicubic"), mask  # as the layer is, or their sum would show a seam
-    result = resize(layer.clone(memory_format=torch.channels_last), size, "bicubic")
+        gain, weight = enlarged(gain, mode="bicubic"), mask  # as the layer is, or their sum would show a seam
+    result = enlarged(layer.clone(memory_format=torch.channels_last), mode="bicubic")
     if alpha is not None:  # the model saw the picture on a blank ground
         result.addcmul_(1 - gain, alpha - 1, value=BLANK).div_(alpha.clamp(min=1e-6))
     result.addcmul_(colour, gain)
     if restore and change.new_content.any():
-        new = resize(change.new_content, size)
-        around = bounds(new).grown(SURROUNDINGS, size)
-        visible = around.of(colour) if alpha is None else around.of(colour) * around.of(alpha).gt(0)
-        add_grain(around.of(result), visible, around.of(new))
+        around = frame.to_source(bounds(change.new_content).grown(SURROUNDINGS, frame.size), frame.size)
+        add_grain(result, _visible(around.of(picture)), enlarged(change.new_content))
     torch.lerp(colour, result, weight, out=result)
     colour.copy_(torch.where(weight > 0, result.clamp_(0, 1), colour, out=result))
     return change, own
+
+
+def _writable(frame: Frame, part: Box, allowed: Tensor | None, alpha: Tensor | None, changed: Tensor) -> Tensor:
+    """How much of each pixel of `part` may be written."""
+    limit = torch.ones(1, 1, 1, 1)
+    if allowed is not None:
+        inside = (2 * blur(frame.mask(allowed).gt(0).float(), EDGE) - 1).clamp(min=0)
+        limit = frame.enlarged(inside / inside.max().clamp(min=1e-6), part) * part.of(allowed)
+    if alpha is not None:
+        limit = limit * alpha.gt(0)
+    return limit * changed.eq(0) if changed.any() else limit
+
+
+def _visible(picture: Tensor) -> Tensor:
+    colour, alpha = split_alpha(picture)
+    return colour if alpha is None else colour * alpha.gt(0)
 
 
 def stitch_detail(
