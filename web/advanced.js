@@ -15,11 +15,16 @@ app.registerExtension({
   nodeCreated(node) {
     if (!isOurs(node) || !node.widgets?.some((widget) => widget.options.advanced)) return;
     for (const widget of node.widgets) widget.advanced = widget.options.advanced;
-    // Hidden widgets would otherwise keep their room.
-    node.getLayoutWidgets = () => node.widgets.filter((widget) => node.isWidgetVisible(widget));
     // Nodes 2.0 has a button of its own.
     const button = node.addWidget("button", "advanced", null, () => toggle(node), { canvasOnly: true });
     button.label = translate("Show or hide advanced settings", node);
     keepUnsaved(button);
+    // Hidden widgets would otherwise keep their room. Shown, they go below the button, or it would leave the screen.
+    node.getLayoutWidgets = () => {
+      const visible = node.widgets.filter((widget) => node.isWidgetVisible(widget));
+      return visible
+        .filter((widget) => !widget.advanced)
+        .flatMap((widget) => (widget === button ? [button, ...visible.filter((each) => each.advanced)] : [widget]));
+    };
   },
 });
