@@ -5,11 +5,13 @@ import io
 import itertools
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
-from miniature.cases import score
+from miniature.cases import overlap, score
 from tools import pictures
+from tools.evaluation.cases import miniature_case
+from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
 
 from .screen import CASE, key_of, nodes_of, with_round_corners
 
@@ -20,12 +22,22 @@ KONTEXT = {
     "megapixels": 1,
     "restore_pixels": True,
     "invert_reference_mask": False,
+    "placement": "free",
+    "together": False,
+    "detail": True,
+    "takes": 1,
 }
 ADD = KONTEXT | {"task": "add", "change": "teapot"}
+MUG = "a mug on a wooden table by a brick wall"
 INTENDED = {
     "kontext_replace": KONTEXT | {"keep": "table, wall", "change": "mug, teapot", "strength": 1, "steps": 0, "seed": 0},
     "kontext_add": ADD,
     "kontext_add_in_style": ADD,
+    "kontext_place": ADD | {"placement": "fill"},
+    "kontext_two_products": ADD | {"together": True, "change": "teapot, vase", "require_mask": True},
+    "kontext_same_kind": KONTEXT | {"prompt": MUG, "source_prompt": MUG},
+    "kontext_recolour": KONTEXT | {"change": "mug", "reference": None},
+    "kontext_remove": KONTEXT | {"task": "remove", "change": "mug", "reference": None},
     "kontext_fast": KONTEXT | {"preset": "fast"},
     "kontext_preview_mask": KONTEXT | {"require_mask": True},
     "kontext_draft_captions": KONTEXT,
@@ -37,6 +49,7 @@ INTENDED = {
     "flowedit_path": {"steps": 28, "start": 24, "draws": 1, "n_min": 0, "source_scale": 1.5, "target_scale": 5.5},
 }
 BOXES = "Object.fromEntries(app.graph.nodes.map((node) => [node.id, Array.from(node.getBounding())]))"
+EXPORTED = "(id) => app.graph.getNodeById(id).serialize()"
 DROP_FILE = """async (encoded) => {
   const dataTransfer = new DataTransfer();
   const bytes = Uint8Array.from(atob(encoded), (character) => character.charCodeAt(0));
@@ -47,6 +60,10 @@ DROP_FILE = """async (encoded) => {
 
 def test_the_host_offers_every_template(server):
     assert sorted(server.call("GET", "/api/workflow_templates").json()["vicoedit"]) == sorted(INTENDED)
+
+
+def words_of(case):
+    return {name: getattr(case, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}
 
 
 def assert_apart(boxes):
@@ -63,11 +80,18 @@ def test_a_template_opens_whole(server, screen, name):
     assert len(prompt) == len(template["nodes"]) - 1  # all but the note
     for node_type in {node["class_type"] for node in prompt.values()}:
         required = server.call("GET", f"/object_info/{node_type}").json()[node_type]["input"]["required"]
-        assert all(set(required) <= set(inputs) for inputs in nodes_of(prompt, node_type).values())
+        for inputs in nodes_of(prompt, node_type).values():
+            assert set(required) <= {key.split(".")[0] for key in inputs}  # images.image0 is one of images
     links = [value for node in prompt.values() for value in node["inputs"].values() if isinstance(value, list)]
     assert len(links) == len(template["links"])
     (editor,) = nodes_of(prompt, "VicoEdit", "VicoEditSampler").values()
-    assert {key: editor[key] for key in INTENDED[name]} == INTENDED[name]
+    assert {key: editor.get(key) for key in INTENDED[name]} == INTENDED[name]
+
+    for node in (node for node in template["nodes"] if node["type"] == "VicoEdit"):
+        exported = screen.page.evaluate(EXPORTED, node["id"])
+        assert node["widgets_values"] == exported["widgets_values"]
+        for side in ("inputs", "outputs"):
+            assert [slot["name"] for slot in node[side]] == [slot["name"] for slot in exported[side]]
 
     drawn = screen.drawn_text()
     assert {"Before and after", "randomize"} <= set(drawn)
@@ -119,8 +143,7 @@ def test_reports_and_previews_have_room(server, screen, name, reports):
 
 
 def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, screen):
-    words = {name: getattr(CASE, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}
-    screen.open_with_miniature("kontext_replace", **words, megapixels=0, steps=0, preset="fast")
+    screen.open_with_miniature("kontext_replace", **words_of(CASE), megapixels=0, steps=0, preset="fast")
     screen.set("Reference", image="reference.png")
     page, queued = screen.page, screen.prompt()
     (save,) = nodes_of(queued, "SaveImage")
@@ -136,3 +159,71 @@ def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, sc
     page.evaluate(DROP_FILE, base64.b64encode(png).decode())
     page.wait_for_function("(count) => app.graph.nodes.length > count", arg=len(queued))
     assert screen.prompt() == queued
+
+
+def painted(picture, mask):
+    """As the mask editor saves it."""
+    image = pictures.to_image(picture)
+    image.putalpha(Image.fromarray((255 - 179 * mask[0, 0]).byte().numpy()))
+    return image
+
+
+def run_job(screen, name, words, loaded):
+    """Loads each titled picture and presses Run. Gives the result and the preview sheet."""
+    screen.open_with_miniature(name, **words, preset="fast", megapixels=0.035, steps=0)
+    for title, image in loaded.items():
+        screen.set(title, image=screen.server.upload(image, f"{name} {title}.png"))
+        screen.page.evaluate("(title) => app.graph.findNodeByTitle(title).widgets[0].callback()", title)  # shows it
+    prompt = screen.prompt()
+    assert not screen.run()
+    keys = (*nodes_of(prompt, "SaveImage"), key_of(prompt, "What the model saw"))
+    outputs = [screen.page.wait_for_function("(key) => app.nodeOutputs[key]", arg=key).json_value() for key in keys]
+    screen.page.wait_for_function("(keys) => keys.every((key) => app.graph.getNodeById(key).imgs)", arg=keys)
+    screen.drawn_text()  # a node grows to hold its picture when it is next drawn
+    screen.photograph(f"{name}_after_run")
+    assert_apart(screen.page.evaluate(BOXES))
+    result, sheet = map(screen.server.image, outputs)
+    return pictures.to_tensor(result).movedim(-1, 1), sheet
+
+
+def test_the_placing_template_fills_the_painted_place(screen):
+    case = miniature_case(101, 0, "add")
+    loaded = {
+        "Photograph": painted(case.source, case.place().mask((192, 192))),
+        "Reference": painted(case.reference, case.new_outline()),
+    }
+    result, _ = run_job(screen, "kontext_place", words_of(case), loaded)
+    assert overlap(case.truth, result, case.outline_in_place()) > 0.8
+
+
+def test_the_removing_template_needs_no_mask(screen):
+    case = miniature_case(101, 4, "remove")
+    result, _ = run_job(screen, "kontext_remove", words_of(case), {"Photograph": pictures.to_image(case.source)})
+    assert score(case.truth, result)["hole_db"] > 28
+
+
+def test_two_products_of_unlike_pictures_arrive_whole_and_in_order(screen):
+    """A painted square picture, and a tall cut-out whose ends a bare batch would crop."""
+    case = miniature_case(101, 0, "add")
+    photograph = pictures.to_image(case.source).resize((384, 192))
+    places = Image.new("L", photograph.size, 255)
+    for left in (40, 240):
+        ImageDraw.Draw(places).rectangle((left, 64, left + 104, 176), fill=76)
+    photograph.putalpha(places)
+    tall = Image.new("RGBA", (100, 260))
+    ImageDraw.Draw(tall).rectangle((10, 10, 89, 249), fill="red")
+    loaded = {
+        "Photograph": photograph,
+        "Left product": painted(case.reference, case.new_outline()),
+        "Right product": tall,
+    }
+    words = {"prompt": f"{case.prompt}\na box on {case.source_prompt}", "change": f"{case.change}, box"}
+    result, sheet = run_job(screen, "kontext_two_products", words_of(case) | words, loaded)
+
+    assert sheet.height == 2 * (TILE + CAPTION)
+    first, second = (sheet.crop((2 * TILE, y - TILE, 3 * TILE, y)) for y in (TILE + CAPTION, sheet.height))
+    assert min(first.getpixel((2, 2))) > 250  # cut out
+    left, top, right, bottom = second.getchannel("G").point(lambda green: green < 128).getbbox()
+    assert (bottom - top) / (right - left) == pytest.approx(3, rel=0.05)
+    red = (result[0, 0] > 0.8) & (result[0, 1:].amax(0) < 0.25)
+    assert red[:, 192:].sum() > 500 + red[:, :192].sum()
