@@ -15,3 +15,11 @@ def inference_mode():
     torch.manual_seed(0)
     with torch.inference_mode():
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_dead_clones():
+    """While the host lists a clone that went with its parent, it collects all garbage before every load."""
+    yield
+    loaded = import_module("comfy.model_management").current_loaded_models
+    loaded[:] = [model for model in loaded if not model.is_dead()]

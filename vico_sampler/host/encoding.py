@@ -46,7 +46,7 @@ def _layout(request: Request, sketch: Sketch, shape: Iterable[int]) -> Layout:
     *_, height, width = shape
     masks = (
         None if mask is None else resize(mask, (height, width), "area")
-        for mask in (sketch.held_early, sketch.held, sketch.subject, sketch.forgotten)
+        for mask in (sketch.held, sketch.subject, sketch.forgotten)
     )
     draft = None if sketch.picture is None else encode_picture(request.models.vae, sketch.picture)
     return Layout(draft, *masks)

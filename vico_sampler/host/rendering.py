@@ -26,7 +26,7 @@ from .request import Request
 from .sampling import Layout, prepare_edit, sample_edit
 from .sigmas import family_sigmas, from_level
 
-DETAIL_START = 0.55  # the noise level at which only texture and lettering are still open
+DETAIL_START = 0.7  # the noise level at which only texture and lettering are still open
 
 
 class Sampled(NamedTuple):
@@ -87,9 +87,7 @@ def _sample(
 def _sigmas(request: Request, each: Pass, layout: Layout) -> Tensor:
     if each.window is not None:
         return family_sigmas(request.models.model, DETAIL_START, request.preset.detail_steps)
-    if (
-        layout.held_early is not None and layout.held_early.min() > 0.99
-    ):  # the model's answers would all be overruled until then
+    if layout.draft is not None:  # the layout is decided
         return from_level(request.sigmas, HIGH_NOISE)
     return request.sigmas
 

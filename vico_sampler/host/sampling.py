@@ -60,7 +60,6 @@ class Layout(NamedTuple):
     """A pass's `Sketch`, with its picture encoded and its masks at the latent's size."""
 
     draft: Tensor | None = None
-    held_early: Tensor | None = None
     held: Tensor | None = None
     subject: Tensor | None = None
     forgotten: Tensor | None = None
@@ -189,9 +188,7 @@ def _draft(loaded: Loaded, layout: Layout, z1: Tensor) -> Draft | None:
     if layout.draft is None:
         return None
     latent = loaded.model.model.process_latent_in(layout.draft.to(z1)).flatten(1, -3)
-    if layout.held is None or layout.held_early is None:
-        return Draft(latent)
-    return Draft(latent, Region(layout.held.to(z1), layout.held_early.to(z1)))
+    return Draft(latent, None if layout.held is None else layout.held.to(z1))
 
 
 def _allowed(edit: Edit, run: Run) -> Tensor:

@@ -44,7 +44,7 @@ def _preview_row(job: Job, each: Pass, images: Tensor, masks: Tensor) -> list[tu
         mask = ("mask as read", crop.lerp(MASK_COLOUR, 0.5 * _thumbnail(box.of(marked))))
     references = zip(job.references, each.subject.pictures(job), strict=True)
     return [
-        (f"{each.result + 1}. seen at {width}x{height}", crop),
+        (f"result {each.result + 1}: {width}x{height}", crop),
         mask,
         *((reference.name, _thumbnail(picture)) for reference, picture in references),
         ("before", _thumbnail(source)),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..filters import dilate, resize
+from ..filters import dilate, extend, resize
 from .change import cells
 from .framing import Box, bounds
 from .inputs import item, split_alpha
@@ -19,8 +19,7 @@ MARGIN = 6  # pixels round an old subject that still hold some of it
 
 class Sketch(NamedTuple):
     picture: Tensor | None = None  # to start from
-    held_early: Tensor | None = None  # where it overrules the model, while the layout is decided
-    held: Tensor | None = None  # and for a while after
+    held: Tensor | None = None  # where it overrules the model for a while
     subject: Tensor | None = None  # known without words
     forgotten: Tensor | None = None  # where nothing of the source may show through
 
@@ -36,13 +35,15 @@ def placed(each: Pass, job: Job, replacing: bool) -> Sketch:
     subject = resize(cut.of(colour) * cut.of(alpha), place.size, "bicubic")
     outline = torch.zeros(1, 1, *scene.frame.size)
     place.of(outline).copy_(resize(cut.of(alpha), place.size, "bicubic").clamp(0, 1))
-    picture = scene.picture(job) * (1 - outline)
+    picture, old = scene.picture(job), torch.zeros_like(outline)
+    if replacing:  # smeared over with its surroundings, for the model to redraw
+        old = dilate(scene.frame.mask(marked), MARGIN)
+        picture = picture.lerp(extend(picture, 1 - old), old)
+    picture = picture * (1 - outline)
     place.of(picture).add_(subject)
-    old = dilate(scene.frame.mask(marked), MARGIN) * replacing
-    # At first nothing else may appear. Then the surroundings are let go, so that a shadow can form.
-    held_early = outline.maximum(1 - old)
-    ring = resize(dilate(cells(outline), math.ceil(RING * float(cells(outline).sum()) ** 0.5)), outline.shape[-2:])
-    return Sketch(picture.clamp(0, 1), held_early, held_early * ring, subject=outline.maximum(old))
+    # Further out the model is free, so that a shadow can form.
+    ring = dilate(cells(outline), math.ceil(RING * float(cells(outline).sum()) ** 0.5))
+    return Sketch(picture.clamp(0, 1), held=resize(ring, outline.shape[-2:]), subject=outline.maximum(old))
 
 
 def removed(each: Pass, job: Job) -> Sketch:
