@@ -32,10 +32,9 @@ def restore_pictures(job: Job, vae: VAE | None) -> tuple[Tensor, Tensor, list[Re
         colour, (edited, _) = item(images, index)[:, :3], job.subject(index)[0]
         match = align(colour, edited)
         if match is None:
-            where = f" in item {index + 1}" if job.edits > 1 else ""
             raise ValueError(
-                f"edited does not match source{where}: it shows another scene, or the model moved too much of it. "
-                "Give source the picture that was edited, or use the edit as it is."
+                f"edited does not match source in item {index + 1}: it shows another scene, or the model moved too "
+                "much of it. Give source the picture that was edited, or use the edit as it is."
             )
         edit, allowed = PlacedEdit(edited, match.placement, job.size), job.mask(index)
         overview = edit.overview(CELL if vae is None else size_multiple(vae))
