@@ -227,7 +227,8 @@ def test_blocks_that_skip_the_hosts_attention_refuse_concepts_and_edit_without(m
     model.set_model_patch_replace(lambda args, _: args, "dit", "double_block", 2)
     with pytest.raises(ValueError, match="Leave keep and change empty"):
         edit(models, model=model, change="ball")
-    assert not torch.equal(edit(models, model=model)[0], picture())
+    stars, boxes = (edit(models, model=model, prompt=text, restore_pixels=False)[0] for text in ("a star", "a box"))
+    assert not torch.equal(stars, boxes)
 
 
 def ranged(conditioning, start, end):

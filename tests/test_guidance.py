@@ -131,7 +131,7 @@ def test_the_latent_pull_leaves_the_edit_and_its_rim_alone():
 def test_paper_runs_on_taef2_whose_ratio_the_host_misreports():
     models = small_models.flux2(klein=False)._replace(vae=small_models.tiny_flux2_vae())
     assert models.vae.spacial_compression_decode() == 8
-    assert not torch.equal(edit(models, preset="paper", restore_pixels=False)[0], picture())
+    assert not torch.equal(edit(models, preset="paper", steps=6, restore_pixels=False)[0], picture())
 
 
 def test_sigma_adds_noise_that_repeats_with_the_seed():

@@ -106,7 +106,7 @@ def test_on_a_plain_backdrop_a_new_subject_stays_where_it_was_drawn():
 @pytest.mark.parametrize("spoil", [torch.rand_like, torch.ones_like, lambda x: x.flip(-2), lambda x: x[..., :64, :]])
 def test_pictures_that_do_not_match_are_refused(spoil):
     pair = small("old-shadow")
-    with pytest.raises(ValueError, match=r"^edited does not match source: .* Give source"):
+    with pytest.raises(ValueError, match=r"^edited does not match source in item 1: .* Give source"):
         restore(pair.before, spoil(pair.after))
 
 

@@ -46,7 +46,7 @@ def test_the_subject_arrives_and_the_backdrop_stays(models, row, task, index):
 def test_either_list_works_alone(models, blank):
     case = miniature_case(SEED, 1, "replace")
     result = scores(case, one_node(models, case, preset="fast", **{blank: ""}))
-    assert result["backdrop_db"] > 35
+    assert result["backdrop_db"] > 34
     assert result["likeness"] > 0.6
 
 

@@ -9,7 +9,7 @@ MAX_LENGTH = 200
 # A softmax over one side alone would give that side everything.
 NEUTRAL_KEEP = ("background", "scenery")
 NEUTRAL_CHANGE = ("object",)
-SEPARATOR = r"[\r\n\u2028]|[,;、](?![^(\r\n]*\))"  # but not a comma inside brackets
+SEPARATOR = rf"[\r\n\u2028]|[,;、](?![^(\r\n]{{0,{MAX_LENGTH}}}\))"  # but not a comma inside brackets
 VERBS = "add|change|erase|give|insert|make|move|place|put|recolou?r|remove|replace|substitute|swap|switch|turn"
 OBJECTS = "an?|the|this|that|these|those|it|its|my|our|his|her|their|some"
 INSTRUCTION = rf"(please |can you |could you )?(({VERBS}) ({OBJECTS})\b|replace |swap |remove )|请|把|将|替换|添加|去掉"

@@ -16,7 +16,7 @@ SHARPER = 1.5  # a close-up must gain this much to be worth a pass
 FAR_APART = 1.0  # in sides of the larger island
 MOST_ISLANDS = 8  # more are a pattern, and not separate subjects
 SHADOW_CONTEXT = 3.0  # a frame's side, in sides of a subject whose shadow it must hold
-DETAIL_CONTEXT = 1.3
+DETAIL_CONTEXT = 1.2
 DETAIL_ASPECT = 2.0
 DETAIL_FADE = 0.04  # of the frame's side
 

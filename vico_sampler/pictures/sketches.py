@@ -54,7 +54,9 @@ def removed(each: Pass, job: Job) -> Sketch:
 
 
 def redrawn(each: Pass, results: Tensor) -> Sketch:
-    return Sketch(each.scene.frame.picture(*split_alpha(item(results, each.result))))
+    """All that the first pass changed stays free, or its faintest parts would be pulled back to the source."""
+    assert each.window is not None
+    return Sketch(each.scene.frame.picture(*split_alpha(item(results, each.result))), subject=each.window.float())
 
 
 def _fitted(size: tuple[int, int], box: Box) -> Box:

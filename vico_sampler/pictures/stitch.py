@@ -105,7 +105,7 @@ def stitch_detail(
     whole = Frame(frame.box.moved(-frame.box.top, -frame.box.left), frame.size)
     change, _ = stitch(sharp, torch.zeros(1, 1, *frame.box.size), whole, rendered, None, restore)
     # It is there to add detail, so the colours stay the first pass's.
-    new = cells(change.new_content)
+    new = cells(change.mask)
     tint = blur(new * cells(whole.picture(*split_alpha(sharp)) - drawn_before), TINT) / blur(new, TINT).clamp(min=1e-3)
     sharp[:, :3] -= resize(tint * new, frame.box.size)
     weight = resize(window, frame.box.size) * frame.box.of(changed).gt(0)
