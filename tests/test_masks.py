@@ -68,6 +68,12 @@ def test_a_shadow_on_a_dark_table_is_followed_though_it_barely_moves_the_latent(
     assert edited[..., 9:13, 10:31].all()
 
 
+def test_a_deep_detached_shadow_counts_however_far_the_subject_departs():
+    z1, shadow = COLOUR.expand(1, 3, 32, 32), patch((24, 28), (16, 30))
+    edited = DepartureMask(z1, colours=lambda z: z)(z1 * (1 - 0.4 * shadow) + 3 * SUBJECT * GREEN)
+    assert edited[shadow > 0].all()
+
+
 def test_a_speck_as_faint_as_a_shadow_counts_only_beside_the_subject():
     edited = DepartureMask(Z1)(Z1 + 1.5 * SUBJECT + 0.25 * (patch((12, 17), (2, 8)) + patch((24, 30), (24, 30))))
     assert edited[..., 12:17, 2:8].all()

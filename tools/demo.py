@@ -59,8 +59,8 @@ def _folders(files: Iterable[Path]) -> str:
 
 def _run(server: Client, example: Example) -> None:
     print(f"Editing with {example.made_with}.", flush=True)
-    server.upload(example.source, "source.png")
-    server.upload(example.reference, "reference.png")
+    for node, picture in (("source", example.source), ("reference", example.reference)):
+        example.workflow[node]["inputs"]["image"] = server.upload(picture, f"{node}.png")
     started = time.monotonic()
     outputs = server.run(example.workflow)
     print(f"{outputs['edit']['text'][0]}\nTook {time.monotonic() - started:.0f} s.")

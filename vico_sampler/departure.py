@@ -17,6 +17,7 @@ SHIFT_COMPONENTS = 8
 SMALL_RESIDUAL = 0.06  # in latent units
 SAME_HUE = 0.94  # the cosine between a change of colour and the colour itself, for the change to be light or shade
 SHALLOW = 0.05  # the least share of the light that a shadow takes
+DEEP = 0.25  # a shadow that takes this much needs no other evidence
 DARK = 0.2  # a colour darker than this counts as this, or its noise would be shade
 
 Colours = Callable[[Tensor], Tensor]  # latents -> a rough RGB picture in [0, 1]
@@ -89,18 +90,18 @@ class DepartureMask:
         faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
         # Smoothing spreads a strong edit over its quiet neighbours, and thins a narrow shadow to nothing.
         faint = core | erode(faint.float(), radius).bool() | _stands_out(magnitude(local), rest, FAINT)
-        shaded = self._shaded(z1, z0_hat, rest)
-        return Departure(clear & faint, faint | shaded, shaded)
+        depth = self._depth_of_shade(z1, z0_hat, rest)
+        return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0)
 
-    def _shaded(self, z1: Tensor, z0_hat: Tensor, rest: Tensor) -> Tensor:
+    def _depth_of_shade(self, z1: Tensor, z0_hat: Tensor, rest: Tensor) -> Tensor:
         """Judged against the colour that it falls on, since a shadow on a dark table barely moves the latent."""
         if self.colours is None:
-            return torch.zeros_like(rest)
+            return torch.zeros(rest.shape)
         before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (z1, z0_hat))
         change = after - before - median(after - before, rest)
         depth = magnitude(change) / magnitude(before).clamp(min=DARK)
         same_hue = F.cosine_similarity(change, before)[:, None].abs() > SAME_HUE
-        return same_hue & (depth > max(CLEAR.noise * float(median(depth, rest)), SHALLOW))
+        return depth * same_hue * (depth > max(CLEAR.noise * float(median(depth, rest)), SHALLOW))
 
     def _drift(self, shift: Tensor) -> Tensor:
         drift = median(shift)
