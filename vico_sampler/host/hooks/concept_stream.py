@@ -29,10 +29,10 @@ class ConceptStream:
         self.architecture = hookable_architecture(model)
         self.transformer = model.get_model_object("diffusion_model")
         depth, _ = self.architecture.blocks(self.transformer)
-        self.blocks = range(depth)[self.architecture.first_concept_block :] if blocks is None else blocks
+        self.blocks = range(depth)[self.architecture.scoring.first_block :] if blocks is None else blocks
         self.concepts = concepts
         self.size = size
-        self.standardise = self.architecture.standardise_scores and not raw
+        self.standardise = self.architecture.scoring.standardise and not raw
         self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
 
 

@@ -9,6 +9,8 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
+from .scoring import FLUX1_SCORING, FLUX2_SCORING, UNPUBLISHED_SCORING, Scoring
+
 
 def _embed_flux(transformer: Any, rows: Tensor) -> Tensor:
     return transformer.txt_in(rows if transformer.txt_norm is None else transformer.txt_norm(rows))
@@ -32,8 +34,7 @@ class Architecture:
     single_blocks: str | None = None
     embed: Callable[[Any, Tensor], Tensor] = _embed_flux  # text rows -> the blocks' width
     modulate: Callable[[Any, Any, Tensor | None], Any] = lambda transformer, vec, pooled: vec
-    first_concept_block: int = 0  # the maps are averaged from here to the last double block
-    standardise_scores: bool = True
+    scoring: Scoring = UNPUBLISHED_SCORING
 
     def blocks(self, transformer: Any) -> tuple[int, int]:
         """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
@@ -51,7 +52,7 @@ FLUX1 = Architecture(
     "double_blocks",
     "single_blocks",
     modulate=_without_pooled_text,
-    standardise_scores=False,
+    scoring=FLUX1_SCORING,
 )
 FLUX2 = Architecture(
     "FLUX.2",
@@ -60,7 +61,7 @@ FLUX2 = Architecture(
     lambda config: config["context_in_dim"],
     "double_blocks",
     "single_blocks",
-    first_concept_block=-3,
+    scoring=FLUX2_SCORING,
 )
 QWEN = Architecture(
     "Qwen-Image",
