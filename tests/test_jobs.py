@@ -157,6 +157,7 @@ def test_the_preview_shows_each_pass_from_the_crop_to_what_changed():
         assert torch.allclose(tile, expected, atol=1 / 250)
 
 
+HAIRLINE = Box(321, 322, 100, 2400).mask((640, 2560))[0]
 FAULTS = {
     "^placement is fill, but no reference": {"placement": "fill", "reference": None},
     "^placement is fill, but reference is not cut out": {"placement": "fill", "mask": LEFT},
@@ -165,6 +166,8 @@ FAULTS = {
     "^task is remove, which brings nothing new": {"task": "remove", "mask": LEFT},
     "^together needs one picture": {"together": True},
     "^mask marks 2 places, and there are 3": {"together": True, "mask": LEFT + RIGHT, "reference": picture(batch=3)},
+    "^mask marks only a speck or a thin line": {"together": True, "mask": HAIRLINE},
+    "^mask marks only a speck": {"together": True, "mask": HAIRLINE, "reference": picture(batch=2)},
     "^prompt has 3 lines, and there are 2 places": {"together": True, "mask": LEFT + RIGHT, "prompt": "a\nb\nc"},
 }
 

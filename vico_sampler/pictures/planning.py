@@ -72,7 +72,7 @@ class Planner:
         job, mask = self.job, self.job.mask(0)
         if len(job.images) > 1 or mask is None:
             raise ValueError("together needs one picture in image, and a mask for each subject. Or turn it off.")
-        if job.scenes > 1:
+        if job.scenes > 1 or not mask.any():  # a mask that scaling thinned to nothing has no islands
             return [(0, i, scene, i % job.subjects) for i in range(job.scenes) for scene in self._scenes(i)]
         islands = find_islands(mask, apart=0)
         if job.subjects not in (1, len(islands)):
