@@ -49,8 +49,7 @@ def sampler_report(edit: Edit, sigmas: Tensor) -> str:
 def guidance_report(areas: Areas) -> str:
     if areas.painted is None:
         return _text(_about_the_mask(areas, (1, 1)))
-    share = _percent(areas.painted.flatten(1).float().mean(1).tolist())
-    return f"The mask confines the edit to {share} of the picture."
+    return _confined(areas.painted.flatten(1).float().mean(1).tolist())
 
 
 def reference_report(references: References) -> str:
@@ -61,14 +60,9 @@ def reference_report(references: References) -> str:
 
 def restore_report(job: Job, results: list[Restored]) -> str:
     height, width = job.size
-    lines = [
-        f"Restored the edit to {width}×{height}.",
-        f"{_percent(each.findings.changed for each in results)} of the picture changed.",
-    ]
+    lines = [f"Restored the edit to {width}×{height}.", _changed(each.findings.changed for each in results)]
     if job.areas.painted is not None:
-        lines.append(
-            f"The mask confines the edit to {_percent(each.findings.allowed for each in results)} of the picture."
-        )
+        lines.append(_confined(each.findings.allowed for each in results))
     lines += _about_the_mask(job.areas, job.size)
     return _text([*lines, *_by_result([list(_about_the_restoring(job, each)) for each in results])])
 
@@ -111,12 +105,19 @@ def _what_was_done(request: Request, outcome: Outcome) -> Iterator[str]:
         yield f"Edited {len(results[0])} places, one after another."
     if any(outcome.details.values()):
         yield "A detail pass redrew the new content close up."
-    yield f"{_percent(sum(each.changed for each in result) for result in results)} of the picture changed."
+    yield _changed(sum(each.changed for each in result) for result in results)
     if request.confined and request.job.areas.painted is not None:
-        share = _percent(sum(each.allowed for each in result) for result in results)
-        yield f"The mask confines the edit to {share} of the picture."
+        yield _confined(sum(each.allowed for each in result) for result in results)
     if not request.job.references and request.family.references and settings.task != "remove":
         yield "No reference arrived, so prompt alone made the edit. If you wired one, check that it is not bypassed."
+
+
+def _changed(shares: Iterable[float]) -> str:
+    return f"{_percent(shares)} of the picture changed."
+
+
+def _confined(shares: Iterable[float]) -> str:
+    return f"The mask confines the edit to {_percent(shares)} of the picture."
 
 
 def _findings_by_result(outcome: Outcome) -> list[list[Findings]]:
