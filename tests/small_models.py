@@ -63,7 +63,7 @@ def _tekken():
     special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]"]
     special += [f"<{rank}>" for rank in range(len(special), 12)]
     return json.dumps({
-        "config": {"default_vocab_size": 256 + len(special)},
+        "config": {"default_vocab_size": 256 + len(special), "default_num_special_tokens": len(special)},
         "vocab": [{"rank": byte, "token_bytes": base64.b64encode(bytes([byte])).decode()} for byte in range(256)],
         "special_tokens": [{"rank": rank, "token_str": text} for rank, text in enumerate(special)],
     })  # fmt: skip
