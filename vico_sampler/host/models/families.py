@@ -1,12 +1,12 @@
 """What each family of weights needs. A new family is one entry here and one in tests/test_families.py."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from comfy.model_patcher import ModelPatcher
 
 from ...settings import METHODS, PRESETS, Effort, Preset, Scale
 from .architectures import FLUX1, FLUX2, QWEN, SD3, Architecture, find_architecture, has_embedded_guidance, model_config
+from .vision import Vision, qwen_edit, qwen_edit_plus
 
 NATIVE_SCALE = 2.5  # as in the host's own editing templates
 
@@ -23,7 +23,7 @@ class Family:
     tau: float = 0.25
     distilled_steps: int | None = None  # a few-step model's own, which hold in every preset
     references: int = 0
-    vision: Literal["edit", "edit_plus"] | None = None  # how the text encoder is shown the references
+    vision: Vision | None = None  # the host's node that shows the text encoder the references
     reference_method: str | None = None
 
     @property
@@ -70,7 +70,7 @@ _QWEN = Family(
     paper=_published(45, draws=2),
     alpha=1.0,
     references=1,
-    vision="edit",
+    vision=qwen_edit,
 )
 # FlowEdit's supplement: 24 of 28 steps, and 33 of 50.
 _FLUX1_DEV = replace(_KONTEXT, add=Scale(5.5), start=0.94987, paper=_published(24, draws=1), references=0)
@@ -83,7 +83,7 @@ _SD3 = Family(
     paper=_published(33, draws=1),
 )
 # Nothing is published for the rest. Each takes its nearest published relative's settings.
-_QWEN_2509 = replace(_QWEN, references=3, vision="edit_plus")
+_QWEN_2509 = replace(_QWEN, references=3, vision=qwen_edit_plus)
 _QWEN_2511 = replace(_QWEN_2509, reference_method="index_timestep_zero")
 _FLUX2 = replace(_KONTEXT, architecture=FLUX2)
 _OTHER = replace(_FLUX1_DEV, architecture=None)

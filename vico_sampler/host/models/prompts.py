@@ -1,11 +1,10 @@
 """The conditionings of the two sides, and how each family encodes them."""
 
-import math
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import comfy.utils
 import node_helpers
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
@@ -15,11 +14,7 @@ from ...settings import Scale
 from ..checks import check_text_width
 from .architectures import has_embedded_guidance
 from .families import Family
-
-Conditioning = list[list[Any]]
-
-VISION_SLOT = "<|vision_start|><|image_pad|><|vision_end|>"
-VISION_PIXELS: dict[str | None, int] = {"edit": 1024 * 1024, "edit_plus": 384 * 384}
+from .vision import Conditioning
 
 
 @dataclass(frozen=True)
@@ -72,14 +67,14 @@ class Prompt:
 
 
 class PromptEncoder:
-    """Encodes the prompts of one node run, each distinct text once."""
+    """Encodes the prompts of one node run, each distinct text once with each set of pictures."""
 
     def __init__(self, model: ModelPatcher, clip: CLIP, family: Family) -> None:
         self.model = model
         self.clip = clip
         self.family = family
         self.true_cfg = not has_embedded_guidance(model)
-        self.texts: dict[str, Conditioning] = {}
+        self.encoded: dict[tuple[Any, ...], Conditioning] = {}
 
     def source(self, text: str, scale: Scale) -> Prompt:
         return self._without_references("source", text, scale)
@@ -95,38 +90,34 @@ class PromptEncoder:
             extras["reference_latents_method"] = self.family.reference_method
 
         def with_references(text: str) -> Conditioning:
-            encoded = self._with_vision(text, pictures) if self.family.vision else self._text(text)
-            return node_helpers.conditioning_set_values(encoded, extras)
+            return node_helpers.conditioning_set_values(self._encode(text, pictures), extras)
 
         prompt = Prompt("target", with_references(text), scale)
         if not self.true_cfg or (scale.text == 1 and scale.image in (None, 1)):
             return prompt
         reference_negative = None if scale.image is None else with_references("")
-        return replace(prompt, negative=self._text(""), reference_negative=reference_negative)
+        return replace(prompt, negative=self._encode(""), reference_negative=reference_negative)
 
     def _without_references(self, name: str, text: str, scale: Scale) -> Prompt:
         if self.true_cfg and (scale.text == 1 or not text):  # guiding the empty prompt away from itself does nothing
-            return Prompt(name, self._text(text), Scale(1.0))
-        return Prompt(name, self._text(text), scale, self._text("") if self.true_cfg else None)
+            return Prompt(name, self._encode(text), Scale(1.0))
+        return Prompt(name, self._encode(text), scale, self._encode("") if self.true_cfg else None)
 
-    def _text(self, text: str) -> Conditioning:
-        if text not in self.texts:
-            self.texts[text] = self.clip.encode_from_tokens_scheduled(self.clip.tokenize(text))
-            check_text_width(self.model, self.texts[text][0][0], "clip")
-        return self.texts[text]
+    def _encode(self, text: str, pictures: Sequence[Tensor] = ()) -> Conditioning:
+        """A family's node serves prompts without pictures too: a system prompt that differed would enter the edit."""
+        vision = self.family.vision
+        images = [picture.movedim(1, -1) for picture in pictures] if vision else []
+        key = (text, *map(_fingerprint, images))
+        if key not in self.encoded:
+            self.encoded[key] = (
+                vision(self.clip, text, images)
+                if vision
+                else self.clip.encode_from_tokens_scheduled(self.clip.tokenize(text))
+            )
+            check_text_width(self.model, self.encoded[key][0][0], "clip")
+        return self.encoded[key]
 
-    def _with_vision(self, text: str, pictures: Sequence[Tensor]) -> Conditioning:
-        pictures = [_to_area(picture, VISION_PIXELS[self.family.vision]) for picture in pictures]
-        options = {}
-        if self.family.vision == "edit_plus":
-            text = "".join(f"Picture {number}: {VISION_SLOT}" for number in range(1, len(pictures) + 1)) + text
-            options["llama_template"] = self.clip.tokenizer.llama_template_images.replace(VISION_SLOT, "")
-        tokens = self.clip.tokenize(text, images=[picture.movedim(1, -1) for picture in pictures], **options)
-        return self.clip.encode_from_tokens_scheduled(tokens)
 
-
-def _to_area(picture: Tensor, pixels: int) -> Tensor:
-    """As the host's own Qwen nodes scale a picture for the vision encoder."""
-    scale = math.sqrt(pixels / math.prod(picture.shape[-2:]))
-    height, width = (round(side * scale) for side in picture.shape[-2:])
-    return comfy.utils.common_upscale(picture, width, height, "area", "disabled")
+def _fingerprint(image: Tensor) -> tuple[Any, ...]:
+    """Callers frame a reference anew for each prompt, so it is known by its pixels."""
+    return image.shape, hashlib.sha256(image.cpu().numpy().tobytes()).digest()
