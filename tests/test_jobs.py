@@ -8,8 +8,12 @@ from helpers import edit, picture, watched
 from miniature.cases import overlap, score
 from tools.evaluation.cases import miniature_case
 from vicoedit.vico_sampler.filters import resize
-from vicoedit.vico_sampler.pictures.framing import Box
+from vicoedit.vico_sampler.host.encoding import encode_pictures, encode_prompts
+from vicoedit.vico_sampler.host.request import Models, Settings, make_request
+from vicoedit.vico_sampler.pictures.framing import Box, plan_frame
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
+from vicoedit.vico_sampler.pictures.job import read_job, read_references
+from vicoedit.vico_sampler.pictures.passes import Pass, Scene, Subject
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
 
 SEED = 101
@@ -123,6 +127,18 @@ def test_a_later_region_leaves_an_earlier_one_intact():
     assert torch.equal(both[0][first[1] > 0], first[0][first[1] > 0])
     assert both[1].sum() > 1.2 * first[1].sum()
     assert both[1].max() <= 1
+
+
+def test_one_vision_encoding_serves_every_working_size_of_a_reference():
+    job = read_job(picture(), None, read_references({"reference": (picture(1), None)}, invert=False))
+    request = make_request(Models(*small_models.qwen()), job, Settings(prompt="a star", family="qwen-image-edit-2509"))
+    scene = Scene(0, plan_frame(job.size, None, 0, 16))
+    passes = [Pass(0, 0, scene, Subject(0, side**2, 16), seed=0) for side in (32, 64)]
+    references = encode_pictures(request, passes, job.images).references
+    small, large = (target for _, target in encode_prompts(request, passes, references).values())
+    assert small.caption[0][0] is large.caption[0][0]
+    assert [{latent.shape[-1] for latent in target.reference_latents()} for target in (small, large)] == [{4}, {8}]
+    assert large.negative[0][1].get("reference_latents") is None
 
 
 def test_take_k_is_what_seed_plus_k_gives_alone():

@@ -1,15 +1,18 @@
 """The passes' pictures through the VAE, and their words through the text encoder."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
+import node_helpers
 from torch import Tensor
 
 from ..filters import resize
+from ..pictures.inputs import MEGAPIXEL
 from ..pictures.passes import Pass, Scene, Subject
 from ..pictures.sketches import Sketch, placed, redrawn, removed
 from ..settings import Scale
-from .models.prompts import Prompt, PromptEncoder
+from .models.prompts import Conditioning, Prompt, PromptEncoder
 from .models.vae import encode_picture
 from .request import Request
 from .sampling import Layout
@@ -63,12 +66,30 @@ def encode_prompts(
     for each in passes:
         caption = request.captions(each.region).target
         scale = _scale(request, each, request.settings.strength)
-        key = (caption, scale, each.subject)
+        shown = replace(each.subject, pixels=MEGAPIXEL)  # at one size, so that one encoding serves every working size
+        key = (caption, scale, shown)
         if key not in targets:
-            pictures = each.subject.pictures(request.job) if family.vision else []
+            pictures = shown.pictures(request.job) if family.vision else []
             targets[key] = encoder.target(caption, scale, references[each.subject], pictures)
-        prompts[each] = encoder.source(*_source_words(request, each)), targets[key]
+        target = _with_latents(targets[key], references[each.subject])
+        prompts[each] = encoder.source(*_source_words(request, each)), target
     return prompts
+
+
+def _with_latents(prompt: Prompt, latents: list[Tensor]) -> Prompt:
+    """With `latents` in the place of its references, wherever it carries them."""
+
+    def swapped(conditioning: Conditioning) -> Conditioning:
+        if "reference_latents" not in conditioning[0][1]:
+            return conditioning
+        return node_helpers.conditioning_set_values(conditioning, {"reference_latents": latents})
+
+    return replace(
+        prompt,
+        caption=swapped(prompt.caption),
+        negative=prompt.negative and swapped(prompt.negative),
+        reference_negative=prompt.reference_negative and swapped(prompt.reference_negative),
+    )
 
 
 def _scale(request: Request, each: Pass, strength: float) -> Scale:
