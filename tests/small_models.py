@@ -5,9 +5,13 @@ import json
 from functools import cache
 from typing import NamedTuple
 
+import comfy.ops
 import comfy.sd
 import comfy.text_encoders.flux as flux_text
+import comfy.text_encoders.longcat_image as longcat_text
+import comfy.text_encoders.omnigen2 as omnigen2_text
 import comfy.text_encoders.sd3_clip as sd3_text
+import pytest
 import torch
 from comfy.taesd.taehv import TAEHV
 from comfy.taesd.taesd import TAESD
@@ -16,12 +20,14 @@ from miniature import load
 from tools.random_weights import (
     FLUX1,
     QWEN,
+    qwen2_tower,
     random_clip,
     random_flux_clip,
     random_flux_vae,
     random_model,
     random_qwen_clip,
     random_qwen_vae,
+    random_vision_clip,
     randomise,
 )
 
@@ -50,6 +56,23 @@ SMALL_LUMINA = {
     "n_layers": 1, "n_heads": 1, "n_kv_heads": 1, "qk_norm": True, "axes_dims": [32, 32, 32],
     "axes_lens": [300, 512, 512],
 }  # fmt: skip
+SMALL_LONGCAT = SMALL_FLUX | {
+    "guidance_embed": False,
+    "vec_in_dim": None,
+    "context_in_dim": WIDTH,
+    "txt_ids_dims": [1, 2],
+}
+SMALL_MAGE_FLOW = SMALL_QWEN | {"image_model": "mage_flow", "in_channels": 128}
+SMALL_JOY_IMAGE = {
+    "image_model": "joyimage", "in_channels": 16, "hidden_size": 128, "patch_size": [1, 2, 2], "num_layers": 3,
+    "num_attention_heads": 1, "text_dim": WIDTH,
+}  # fmt: skip
+OMNIGEN_BLOCKS = {
+    "hidden_size": 48, "num_layers": 1, "num_refiner_layers": 1, "num_attention_heads": 2, "num_kv_heads": 1,
+    "multiple_of": 16, "axes_dim_rope": [8, 8, 8],
+}  # fmt: skip
+SMALL_OMNIGEN2 = OMNIGEN_BLOCKS | {"image_model": "omnigen2", "text_feat_dim": WIDTH}
+SMALL_BOOGU = OMNIGEN_BLOCKS | {"image_model": "boogu", "instruction_feat_dim": WIDTH, "num_double_stream_layers": 1}
 
 
 class Models(NamedTuple):
@@ -122,6 +145,60 @@ def flux2(klein):
 @cache
 def qwen():
     return Models(random_model("QwenImage", SMALL_QWEN), qwen_clip(), random_qwen_vae(8))
+
+
+@cache
+def longcat():
+    clip = random_vision_clip(
+        longcat_text.LongCatImageTokenizer, longcat_text.te(), "qwen25_7b", qwen2_tower(WIDTH), WIDTH
+    )
+    return Models(random_model("LongCatImage", SMALL_LONGCAT), clip, miniature().vae)
+
+
+def _qwen3_vl_clip(module, tokenizer, name):
+    """Skips the test on a host that is older than the model."""
+    text = pytest.importorskip(f"comfy.text_encoders.{module}")
+    qwen3vl = pytest.importorskip("comfy.text_encoders.qwen3vl")
+    config = qwen3vl.QWEN3VL_VISION_COMMON | {
+        "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "depth": 1, "deepstack_visual_indexes": [0],
+        "out_hidden_size": WIDTH,
+    }  # fmt: skip
+    tower = qwen3vl.Qwen3VLVisionModel(config, ops=comfy.ops.manual_cast)
+    return random_vision_clip(getattr(text, tokenizer), text.te(), name, tower, WIDTH)
+
+
+def _mage_vae():
+    """The host fixes its size, so it is built without weights and most of its blocks are dropped."""
+    vae = comfy.sd.VAE({"student.dconv_encoder.proj_out.weight": torch.zeros(256, 384, 1, 1)})
+    encoder, decoder = vae.first_stage_model.dconv_encoder, vae.first_stage_model.decoder_model
+    del encoder.head_blocks[:], encoder.blocks[1:], decoder.blocks[1:], decoder.y_embedder.decoder.block[2:]
+    randomise(vae.first_stage_model)
+    return vae
+
+
+@cache
+def mage_flow():
+    clip = _qwen3_vl_clip("mage_flow", "MageFlowTokenizer", "qwen3vl_4b")
+    return Models(random_model("MageFlow", SMALL_MAGE_FLOW), clip, _mage_vae())
+
+
+@cache
+def joy_image():
+    clip = _qwen3_vl_clip("joyimage", "JoyImageTokenizer", "qwen3vl_8b")
+    return Models(random_model("JoyImage", SMALL_JOY_IMAGE), clip, qwen().vae)
+
+
+@cache
+def omnigen2():
+    config = {"qwen25_3b_model_config": LLM | {"num_hidden_layers": 1}}
+    clip = random_clip(omnigen2_text.Omnigen2Tokenizer, omnigen2_text.te(), **config)
+    return Models(random_model("Omnigen2", SMALL_OMNIGEN2), clip, miniature().vae)
+
+
+@cache
+def boogu():
+    clip = _qwen3_vl_clip("boogu", "BooguTokenizer", "qwen3vl_8b")
+    return Models(random_model("Boogu", SMALL_BOOGU), clip, miniature().vae)
 
 
 @cache

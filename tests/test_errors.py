@@ -67,6 +67,22 @@ def test_vicoedit_refuses_before_any_model_runs(message, monkeypatch):
     assert not calls
 
 
+@pytest.mark.parametrize(
+    ("build", "other", "loader_type"),
+    [
+        (small.longcat, small.qwen, "longcat_image"),
+        (small.qwen, small.longcat, "qwen_image"),
+        (small.joy_image, small.boogu, "joyimage"),
+        (small.boogu, small.joy_image, "boogu"),
+        (small.mage_flow, small.qwen, "mage"),
+        (small.omnigen2, small.qwen, "omnigen2"),
+    ],
+)
+def test_a_text_encoder_that_was_loaded_for_another_model_is_refused(build, other, loader_type):
+    with pytest.raises(ValueError, match=f"^clip is not a text encoder for .* type {loader_type}"):
+        edit(build(), clip=other().clip, steps=6)
+
+
 def test_a_job_is_refused_by_the_memory_that_there_is(monkeypatch):
     """178 results of 12 megapixels, with their masks, are 32 GiB."""
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=24 * 2**30))

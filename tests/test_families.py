@@ -1,11 +1,17 @@
 """Each family through VicoEdit, on the host's real classes at small size."""
 
+from importlib import import_module
+
 import pytest
 import small_models as small
 import torch
-from comfy_extras.nodes_qwen import TextEncodeQwenImageEdit, TextEncodeQwenImageEditPlus
-from helpers import edit, encode, guidance, picture, sampled, watched
+from comfy_extras.nodes_flux import FluxKVCache
+from helpers import concepts, edit, encode, guidance, picture, sampled, watched
 
+from vicoedit.vico_sampler.guidance import gradient_is_sound
+from vicoedit.vico_sampler.host.locate import locate_concepts
+from vicoedit.vico_sampler.host.models.architectures import find_architecture
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
 from vicoedit.vico_sampler.settings import Scale
@@ -27,6 +33,28 @@ EXPECTED = {
     "sd3": (small.sd3, 4),
     "other": (small.lumina, 4),
     "other-few-step": (small.lumina, 2),
+    "flux2-klein-kv": (lambda: small.flux2(klein=True), 2),
+    "firered-image-edit": (small.qwen, 4),
+    "firered-image-edit-lightning": (small.qwen, 2),
+    "longcat-image-edit": (small.longcat, 4),
+    "longcat-image-edit-turbo": (small.longcat, 2),
+    "mage-flow-edit": (small.mage_flow, 4),
+    "mage-flow-edit-turbo": (small.mage_flow, 2),
+    "joyai-image-edit": (small.joy_image, 4),
+    "omnigen2": (small.omnigen2, 5),
+    "boogu-image-edit": (small.boogu, 4),
+}
+# The encoding node of each family's template in the host.
+QWEN_EDIT, QWEN_EDIT_PLUS = "nodes_qwen.TextEncodeQwenImageEdit", "nodes_qwen.TextEncodeQwenImageEditPlus"
+HOST_NODES = {
+    "qwen-image-edit": QWEN_EDIT,
+    "qwen-image-edit-2509": QWEN_EDIT_PLUS,
+    "qwen-image-edit-2511": QWEN_EDIT_PLUS,
+    "firered-image-edit": QWEN_EDIT_PLUS,
+    "longcat-image-edit": QWEN_EDIT,
+    "mage-flow-edit": "nodes_mage.TextEncodeMageFlowEdit",
+    "joyai-image-edit": "nodes_joyimage.TextEncodeJoyImageEdit",
+    "boogu-image-edit": "nodes_boogu.TextEncodeBooguEdit",
 }
 
 
@@ -34,16 +62,16 @@ EXPECTED = {
 def test_a_family_edits_with_its_own_settings(name):
     (build, passes), family = EXPECTED[name], FAMILIES[name]
     model, calls = watched(build().model)
-    inputs = {"model": model, "family": name, "source_prompt": "a ball", "restore_pixels": False, "preset": "fast"}
-    inputs["steps"] = 4
-    if family.architecture:
+    inputs = {"model": model, "family": name, "source_prompt": "a ball", "restore_pixels": False}
+    inputs["steps"] = 6 if name == "joyai-image-edit" else 4  # its small shift makes for long first strides
+    if family.architecture and family.architecture.double_blocks:
         inputs |= {"keep": "grass", "change": "ball, star"}
     one, other = (
         ({"reference": picture(1)}, {"reference": picture(2)}) if family.references else ({}, {"prompt": "a box"})
     )
     result = edit(build(), **inputs | one)[0]
     assert calls[0]["t"] == pytest.approx(family.start, abs=1e-3)
-    assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * (2 if family.start > 0.93 else 1)
+    assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * 2
     assert "ref_latents" not in calls[0]
     assert {call.get("ref_latents_method") for call in calls} == {None, family.reference_method}
     assert result.shape == (1, 32, 32, 3)
@@ -51,10 +79,32 @@ def test_a_family_edits_with_its_own_settings(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["flux1-kontext", "flux2-dev", "qwen-image-edit", "sd3", "other", "flux1-schnell", "flux2-klein"]
-)
+    "name",
+    [
+        "flux1-kontext", "flux2-dev", "qwen-image-edit", "sd3", "other", "flux1-schnell", "flux2-klein",
+        "longcat-image-edit", "mage-flow-edit", "joyai-image-edit", "omnigen2", "boogu-image-edit",
+    ],
+)  # fmt: skip
 def test_auto_shows_what_it_picked(name):
-    assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=4).ui["text"][0]
+    assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=6).ui["text"][0]
+
+
+def test_flux_kv_cache_stands_for_klein_kv_and_its_cache_is_set_aside():
+    models, inputs = small.flux2(klein=True), {"reference": picture(1), "restore_pixels": False, "steps": 4}
+    (patched,) = FluxKVCache.execute(models.model).result
+    result = edit(models, model=patched, **inputs)
+    assert "Family: flux2-klein-kv." in result.ui["text"][0]
+    assert torch.equal(result[0], edit(models, family="flux2-klein-kv", **inputs)[0])
+    assert not torch.equal(result[0], edit(models, family="flux2-klein", **inputs)[0])
+    assert set(patched.model_options["transformer_options"]["patches"]) == {"attn1_patch", "post_input"}
+
+
+def test_setting_flux_kv_cache_aside_leaves_other_patches():
+    models, seen = small.flux2(klein=True), []
+    (model,) = FluxKVCache.execute(models.model).result
+    model.set_model_post_input_patch(lambda inputs: seen.append(inputs["img"].shape[1]) or inputs)
+    edit(models, model=model, reference=picture(1), steps=4)
+    assert seen.count(8) == seen.count(4) > 1  # the target's tokens, with the reference's, and the source's
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(0, 4), (8, 8)])
@@ -98,16 +148,50 @@ def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():
     )
 
 
-@pytest.mark.parametrize("name", ["qwen-image-edit", "qwen-image-edit-2511"])
-@pytest.mark.parametrize("size", [(150, 220), (1100, 1200)])
-def test_qwens_encodings_are_those_of_the_hosts_own_nodes_on_pictures_that_need_resizing(name, size):
-    models, family = small.qwen(), FAMILIES[name]
-    node = TextEncodeQwenImageEdit if family.references == 1 else TextEncodeQwenImageEditPlus
-    images = [picture(seed, *size) for seed in range(min(2, family.references))]
-    expected = node.execute(models.clip, "a star", None, *images)[0]
+def host_encoding(name, clip, text, images):
+    """As the family's template encodes its prompt or, for no text, its negative prompt."""
+    module, node = HOST_NODES[name].split(".")
+    execute = getattr(import_module(f"comfy_extras.{module}"), node).execute
+    if module == "nodes_qwen":
+        return execute(clip, text, None, *images)[0]
+    named = {f"image_{number}": image for number, image in enumerate(images, 1)}
+    if module == "nodes_joyimage":
+        return execute(clip, text, images=named)[0]
+    return execute(clip, text or "any prompt", "", images=named)[0 if text else 1]
+
+
+@pytest.mark.parametrize("name", [name for name, each in FAMILIES.items() if each.vision and not each.distilled_steps])
+def test_every_conditioning_is_that_of_the_hosts_own_node_on_pictures_that_need_resizing(name):
+    models, family = EXPECTED[name][0](), FAMILIES[name]
+    images = [picture(1, 1100, 1200), picture(2, 150, 220)][: family.references]
     latents, pictures = [torch.ones(1)] * len(images), [image.movedim(-1, 1) for image in images]
-    prompt = PromptEncoder(models.model, models.clip, family).target("a star", Scale(1.0), latents, pictures)
-    assert torch.equal(prompt.caption[0][0], expected[0][0])
+    encoder = PromptEncoder(models.model, models.clip, family)
+    source, target = (
+        encoder.source("a ball", family.source),
+        encoder.target("a star", family.replace, latents, pictures),
+    )
+    for conditioning, text, shown in [
+        (source.caption, "a ball", []),
+        (source.negative, "", []),
+        (target.caption, "a star", images),
+        (target.negative, "", []),
+        (target.reference_negative, "", images),
+    ]:
+        ((rows, extras),) = conditioning
+        ((expected, expected_extras),) = host_encoding(name, models.clip, text, shown)
+        assert torch.equal(rows, expected)
+        assert extras.keys() - {"reference_latents", "reference_latents_method"} == expected_extras.keys()
+
+
+def test_each_text_is_encoded_once_with_each_picture():
+    models = small.qwen()
+    encoder = PromptEncoder(models.model, models.clip, FAMILIES["qwen-image-edit-2509"])
+    first, again, other = (
+        encoder.target("a star", Scale(1.0), [torch.ones(1)], [picture(seed).movedim(-1, 1)]).caption[0][0]
+        for seed in (1, 1, 2)
+    )
+    assert again is first
+    assert not torch.equal(other, first)
 
 
 def test_every_reference_reaches_a_model_that_takes_several():
@@ -116,6 +200,36 @@ def test_every_reference_reaches_a_model_that_takes_several():
     assert not torch.equal(*results)
     with pytest.raises(ValueError, match="reference_2 would be ignored: family qwen-image-edit reads 1"):
         edit(models, reference=picture(1), reference_2=picture(2))
+
+
+@pytest.mark.parametrize(
+    "name", ["firered-image-edit-lightning", "mage-flow-edit-turbo", "joyai-image-edit", "omnigen2", "boogu-image-edit"]
+)
+def test_a_third_reference_reaches_the_model(name):
+    models = EXPECTED[name][0]()
+    model, calls = watched(models.model)
+    references = {"reference": picture(1), "reference_2": picture(2, 64), "reference_3": picture(3)}
+    edit(models, model=model, family=name, steps=6, **references)
+    assert {len(call.get("ref_latents", [])) for call in calls} == {0, 3}
+
+
+def test_mage_flows_own_decoder_gives_a_sound_gradient():
+    models = small.mage_flow()
+    decoder = Decoder(models.vae, models.model.get_model_object("latent_format"))
+    assert gradient_is_sound(decoder, models.vae.encode(picture()))
+
+
+@pytest.mark.parametrize("build", [small.mage_flow, small.joy_image])
+def test_concepts_that_are_the_whole_prompt_leave_each_block_as_the_prompt_does(build):
+    """These models do not rotate their text. JoyAI-Image's comes after the picture, and Mage-Flow's before it."""
+    models, outputs = build(), []
+    words, transformer = concepts(models), models.model.model.diffusion_model
+    block = getattr(transformer, find_architecture(models.model).double_blocks)[-1]
+    with block.register_forward_hook(lambda module, inputs, output: outputs.extend(output)):
+        maps = locate_concepts(models.model, models.vae.encode(picture(0, 64, 96)), [[words.rows, {}]], words)
+    prompts, streams = [output for output in outputs if output.shape[1] == words.rows.shape[1]]
+    assert torch.allclose(prompts, streams, atol=1e-4)
+    assert maps.shape == (1, 4, 4, 6)
 
 
 @pytest.mark.parametrize("name", ["flux1-dev", "sd3", "other"])
@@ -130,6 +244,7 @@ def test_the_sampler_refuses_a_reference_that_the_model_does_not_read():
         sampled(models, target=encode(models, "a star", picture(1)), source_scale=1, target_scale=1)
 
 
-def test_concepts_for_an_unknown_model_are_refused():
+@pytest.mark.parametrize("build", [small.lumina, small.omnigen2, small.boogu])
+def test_concepts_are_refused_where_the_blocks_cannot_be_hooked(build):
     with pytest.raises(ValueError, match="Leave keep and change empty"):
-        edit(small.lumina(), change="ball")
+        edit(build(), change="ball", steps=6)

@@ -90,13 +90,19 @@ def random_flux_clip(width: int = 4096, pooled: int = 768, tokens: int = 256) ->
 
 
 def random_qwen_clip(width: int = 3584) -> comfy.sd.CLIP:
-    text, config = (
-        comfy.text_encoders.qwen_image,
-        {"hidden_size": width, "intermediate_size": 32, "num_hidden_layers": 1},
-    )
+    text = comfy.text_encoders.qwen_image
+    return random_vision_clip(text.QwenImageTokenizer, text.te(), "qwen25_7b", qwen2_tower(width), width)
+
+
+def qwen2_tower(width: int) -> nn.Module:
+    return Qwen2VLVisionTransformer(32, width, 32, num_heads=2, num_layers=1, ops=comfy.ops.manual_cast)
+
+
+def random_vision_clip(tokenizer: type, encoder: Any, name: str, tower: nn.Module, width: int) -> comfy.sd.CLIP:
+    """A language model of two thin layers, under the key `name`, that sees through `tower`."""
+    config = {"hidden_size": width, "intermediate_size": 32, "num_hidden_layers": 2}
     config |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     with torch.device("meta"):  # the host fixes the vision tower's size, so it is built on nothing and then replaced
-        encoder = text.te()(device="meta", model_options={"qwen25_7b_model_config": config})
-    tower = Qwen2VLVisionTransformer(32, width, 32, num_heads=2, num_layers=1, ops=comfy.ops.manual_cast)
-    encoder.qwen25_7b.transformer.visual = tower
-    return random_clip(text.QwenImageTokenizer, lambda **_: encoder.to_empty(device="cpu"))
+        module = encoder(device="meta", model_options={f"{name}_model_config": config})
+    getattr(module, name).transformer.visual = tower
+    return random_clip(tokenizer, lambda **_: module.to_empty(device="cpu"))

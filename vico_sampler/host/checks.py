@@ -14,8 +14,8 @@ from .models.architectures import Architecture, find_architecture, model_config
 
 T5_UNKNOWN = 2
 UNHOOKABLE = (
-    "keep and change need the attention blocks of a FLUX, Qwen-Image or SD3 model, and this model does not offer "
-    "them. Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
+    "keep and change need attention blocks that can be hooked, and this model has none. "
+    "Leave keep and change empty (or concepts unconnected): the word-free mask works on any model."
 )
 
 
@@ -55,7 +55,10 @@ def check_vae(model: ModelPatcher, vae: VAE, name: str = "vae") -> None:
 
 def check_clip(model: ModelPatcher, clip: CLIP) -> None:
     architecture = find_architecture(model)
-    if architecture and set(clip.tokenize("")) not in architecture.tokenizers:
+    if architecture is None:
+        return
+    classes = [kind.__name__ for kind in type(clip.tokenizer).__mro__]
+    if set(clip.tokenize("")) not in architecture.tokenizers or architecture.tokenizer_class not in (None, *classes):
         raise ValueError(f"clip is not a text encoder for {architecture.name}. Load {architecture.text_encoder}.")
 
 

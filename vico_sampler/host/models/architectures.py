@@ -1,4 +1,4 @@
-"""The transformers whose blocks the pack can hook, and how they differ."""
+"""The transformers that the pack knows, and how they differ."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,11 +30,14 @@ class Architecture:
     text_encoder: str  # what to tell a user who loaded another
     tokenizers: tuple[set[str], ...]  # the keys that its text encoders' tokens come under
     text_width: Callable[[dict[str, Any]], int]  # from the model's configuration
-    double_blocks: str  # attribute names on the transformer
+    double_blocks: str | None  # attribute names on the transformer; None where the host offers no hook
     single_blocks: str | None = None
     embed: Callable[[Any, Tensor], Tensor] = _embed_flux  # text rows -> the blocks' width
     modulate: Callable[[Any, Any, Tensor | None], Any] = lambda transformer, vec, pooled: vec
     scoring: Scoring = UNPUBLISHED_SCORING
+    tokenizer_class: str | None = None  # where one encoder's file serves several models, each with its own template
+    patch_size: Callable[[Any], int] = lambda transformer: transformer.patch_size
+    text_first: bool = True  # in attention; text that comes last has no rows in the blocks' rotary table
 
     def blocks(self, transformer: Any) -> tuple[int, int]:
         """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
@@ -69,6 +72,7 @@ QWEN = Architecture(
     ({"qwen25_7b"},),
     lambda config: config.get("joint_attention_dim", 3584),
     "transformer_blocks",
+    tokenizer_class="QwenImageTokenizer",
 )
 SD3 = Architecture(
     "SD3",
@@ -78,6 +82,57 @@ SD3 = Architecture(
     "joint_blocks",
     embed=lambda transformer, rows: transformer.context_embedder(rows),
 )
+LONGCAT = Architecture(
+    "LongCat-Image",
+    "qwen_2.5_vl_7b in CLIPLoader, type longcat_image",
+    ({"qwen25_7b"},),
+    lambda config: config["context_in_dim"],
+    "double_blocks",
+    "single_blocks",
+    tokenizer_class="LongCatImageTokenizer",
+)
+MAGE_FLOW = Architecture(
+    "Mage-Flow",
+    "qwen3vl_4b in CLIPLoader, type mage",
+    ({"qwen3vl_4b"},),
+    lambda config: config.get("joint_attention_dim", 2560),
+    "transformer_blocks",
+    tokenizer_class="MageFlowTokenizer",
+)
+JOY_IMAGE = Architecture(
+    "JoyAI-Image",
+    "qwen3vl_8b_joyimage_edit in CLIPLoader, type joyimage",
+    ({"qwen3vl_8b"},),
+    lambda config: config["text_dim"],
+    "double_blocks",
+    embed=lambda transformer, rows: transformer.condition_embedder.text_embedder(rows),
+    tokenizer_class="JoyImageTokenizer",
+    patch_size=lambda transformer: transformer.patch_size[-1],
+    text_first=False,
+)
+OMNIGEN2 = Architecture(
+    "OmniGen2",
+    "qwen_2.5_vl (3B) in CLIPLoader, type omnigen2",
+    ({"qwen25_3b"},),
+    lambda config: config["text_feat_dim"],
+    double_blocks=None,
+)
+BOOGU = Architecture(
+    "Boogu-Image",
+    "qwen3vl_8b in CLIPLoader, type boogu",
+    ({"qwen3vl_8b"},),
+    lambda config: config["instruction_feat_dim"],
+    double_blocks=None,
+    tokenizer_class="BooguTokenizer",
+)
+BY_IMAGE_MODEL = {
+    "flux2": FLUX2,
+    "qwen_image": QWEN,
+    "mage_flow": MAGE_FLOW,
+    "joyimage": JOY_IMAGE,
+    "omnigen2": OMNIGEN2,
+    "boogu": BOOGU,
+}
 
 
 def model_config(model: ModelPatcher) -> dict[str, Any]:
@@ -88,9 +143,11 @@ def find_architecture(model: ModelPatcher) -> Architecture | None:
     config = model_config(model)
     if isinstance(model.model, comfy.model_base.SD3):
         return SD3
+    if isinstance(model.model, comfy.model_base.LongCatImage):
+        return LONGCAT
     if config.get("image_model") == "flux":
-        return None if config.get("txt_ids_dims") else FLUX1  # Ovis-Image and LongCat borrow FLUX.1's blocks
-    return {"flux2": FLUX2, "qwen_image": QWEN}.get(config.get("image_model", ""))
+        return None if config.get("txt_ids_dims") else FLUX1  # Ovis-Image borrows FLUX.1's blocks
+    return BY_IMAGE_MODEL.get(config.get("image_model", ""))
 
 
 def has_embedded_guidance(model: ModelPatcher) -> bool:

@@ -5,10 +5,26 @@ from dataclasses import dataclass, replace
 from comfy.model_patcher import ModelPatcher
 
 from ...settings import METHODS, PRESETS, Effort, Preset, Scale
-from .architectures import FLUX1, FLUX2, QWEN, SD3, Architecture, find_architecture, has_embedded_guidance, model_config
-from .vision import Vision, qwen_edit, qwen_edit_plus
+from .architectures import (
+    BOOGU,
+    FLUX1,
+    FLUX2,
+    JOY_IMAGE,
+    LONGCAT,
+    MAGE_FLOW,
+    OMNIGEN2,
+    QWEN,
+    SD3,
+    Architecture,
+    find_architecture,
+    has_embedded_guidance,
+    model_config,
+)
+from .vision import Vision, boogu_edit, joy_image_edit, mage_flow_edit, qwen_edit, qwen_edit_plus
 
 NATIVE_SCALE = 2.5  # as in the host's own editing templates
+TIMESTEP_ZERO = "index_timestep_zero"  # the reference is modulated as a clean picture
+FLUX_REFERENCE_METHOD = "diffusion_model.params.default_ref_method"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +98,28 @@ _SD3 = Family(
     start=0.85345,
     paper=_published(33, draws=1),
 )
-# Nothing is published for the rest. Each takes its nearest published relative's settings.
+# Nothing is published for these. Each takes its nearest published relative's settings.
 _QWEN_2509 = replace(_QWEN, references=3, vision=qwen_edit_plus)
-_QWEN_2511 = replace(_QWEN_2509, reference_method="index_timestep_zero")
+_QWEN_2511 = replace(_QWEN_2509, reference_method=TIMESTEP_ZERO)
 _FLUX2 = replace(_KONTEXT, architecture=FLUX2)
 _OTHER = replace(_FLUX1_DEV, architecture=None)
+
+
+def _from_template(architecture: Architecture, scale: Scale, steps: int, vision: Vision | None) -> Family:
+    """The target's scales and the steps of the host's own template. What it cannot give is Qwen-Image-Edit's."""
+    paper = _published(steps, draws=2)
+    return replace(_QWEN_2509, architecture=architecture, replace=scale, add=scale, paper=paper, vision=vision)
+
+
+# A template whose negative prompt keeps the reference is Eq. 33 with an image scale of 1.
+_LONGCAT = replace(
+    _from_template(LONGCAT, Scale(4.5, image=1.0), 50, qwen_edit), references=1, reference_method="index"
+)
+_MAGE_FLOW = _from_template(MAGE_FLOW, Scale(5.0, image=1.0), 30, mage_flow_edit)
+_JOY_IMAGE = _from_template(JOY_IMAGE, Scale(4.0, image=1.0), 40, joy_image_edit)
+_FIRERED = _from_template(QWEN, Scale(4.0, image=1.0), 40, qwen_edit_plus)
+_OMNIGEN2 = _from_template(OMNIGEN2, Scale(5.0, image=2.0), 20, vision=None)
+_BOOGU = _from_template(BOOGU, Scale(3.5, image=1.0), 25, boogu_edit)
 
 FAMILIES = {
     "flux1-kontext": _KONTEXT,
@@ -104,6 +137,16 @@ FAMILIES = {
     "sd3": _SD3,
     "other": _OTHER,
     "other-few-step": _few_step(_OTHER, steps=8),
+    "flux2-klein-kv": replace(_few_step(_FLUX2), reference_method=TIMESTEP_ZERO),
+    "firered-image-edit": _FIRERED,
+    "firered-image-edit-lightning": _few_step(_FIRERED, steps=8),
+    "longcat-image-edit": _LONGCAT,
+    "longcat-image-edit-turbo": _few_step(_LONGCAT, steps=8),
+    "mage-flow-edit": _MAGE_FLOW,
+    "mage-flow-edit-turbo": _few_step(_MAGE_FLOW),
+    "joyai-image-edit": _JOY_IMAGE,
+    "omnigen2": _OMNIGEN2,
+    "boogu-image-edit": _BOOGU,
 }
 
 
@@ -114,7 +157,7 @@ def start_level(model: ModelPatcher, with_reference: bool) -> float:
 
 
 def pick_family(model: ModelPatcher, name: str) -> str:
-    """`name`, checked against the model; for "auto", the paper's model or else the commonest of that architecture."""
+    """`name`, checked against the model; for "auto", what the weights tell, or else their architecture's first."""
     architecture = find_architecture(model)
     if name != "auto":
         wanted = FAMILIES[name].architecture
@@ -124,8 +167,11 @@ def pick_family(model: ModelPatcher, name: str) -> str:
     if architecture is FLUX1:
         return "flux1-kontext" if has_embedded_guidance(model) else "flux1-schnell"
     if architecture is FLUX2:
-        return "flux2-dev" if has_embedded_guidance(model) else "flux2-klein"
+        if has_embedded_guidance(model):
+            return "flux2-dev"
+        # The KV weights look like any klein's, but their template applies FluxKVCache, which sets this.
+        return "flux2-klein-kv" if model.object_patches.get(FLUX_REFERENCE_METHOD) == TIMESTEP_ZERO else "flux2-klein"
     if architecture is QWEN:
-        marked_2511 = model_config(model).get("default_ref_method") == _QWEN_2511.reference_method
+        marked_2511 = model_config(model).get("default_ref_method") == TIMESTEP_ZERO
         return "qwen-image-edit-2511" if marked_2511 else "qwen-image-edit"
-    return "sd3" if architecture is SD3 else "other"
+    return next(name for name, family in FAMILIES.items() if family.architecture is architecture)
