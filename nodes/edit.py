@@ -5,6 +5,8 @@ from torch import Tensor
 
 from ..vico_sampler.host.editing import edit_pictures
 from ..vico_sampler.host.models.families import FAMILIES
+from ..vico_sampler.host.models.prompts import Conditioning
+from ..vico_sampler.host.ready_made import read_ready_made
 from ..vico_sampler.host.report import edit_report
 from ..vico_sampler.host.request import Models, Settings, make_request
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
@@ -23,6 +25,12 @@ from .common import (
 )
 
 MOST_TAKES = 64
+READY_MADE = {
+    "source": "In the place of source_prompt: the photograph's caption from the model's own nodes, with no picture.",
+    "target": "In the place of prompt and reference: both from the model's own nodes, for a model with no family.",
+    "source_negative": "The negative of source, for true CFG. Without it, the empty prompt.",
+    "target_negative": "The negative of target, for true CFG. Without it, the empty prompt.",
+}
 
 
 class VicoEdit(io.ComfyNode):
@@ -43,8 +51,8 @@ class VicoEdit(io.ComfyNode):
                 io.String.Input(
                     "prompt",
                     multiline=True,
-                    tooltip="A caption of the whole finished picture, not an instruction: a "
-                    "teapot on a table by a wall.",
+                    tooltip="A caption of the finished picture, not an instruction: a teapot on a table by a wall. "
+                    "With a small mask, the subject and what is near it.",
                 ),
                 io.String.Input(
                     "source_prompt",
@@ -176,6 +184,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 reference_mask_input("reference_2"),
                 reference_mask_input("reference_3"),
+                *(io.Conditioning.Input(name, optional=True, tooltip=tooltip) for name, tooltip in READY_MADE.items()),
             ],
             outputs=[
                 io.Image.Output(tooltip="The edited photograph, at the source's size."),
@@ -221,6 +230,10 @@ class VicoEdit(io.ComfyNode):
         takes: int = Settings.takes,
         reference_2_mask: Tensor | None = None,
         reference_3_mask: Tensor | None = None,
+        source: Conditioning | None = None,
+        target: Conditioning | None = None,
+        source_negative: Conditioning | None = None,
+        target_negative: Conditioning | None = None,
     ) -> io.NodeOutput:
         settings = Settings(
             prompt=prompt,
@@ -248,7 +261,10 @@ class VicoEdit(io.ComfyNode):
             "reference_3": (reference_3, reference_3_mask),
         }
         job = read_job(image, mask, read_references(references, invert_reference_mask))
-        request = make_request(Models(model, clip, vae, guidance_vae), job, settings)
+        ready_made = read_ready_made(
+            {"source": source, "target": target, "source_negative": source_negative, "target_negative": target_negative}
+        )
+        request = make_request(Models(model, clip, vae, guidance_vae), job, settings, ready_made)
         outcome = edit_pictures(request)
         sheet = preview(outcome.job, list(outcome.findings), outcome.images, outcome.masks)
         return io.NodeOutput(

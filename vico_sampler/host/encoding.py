@@ -14,6 +14,7 @@ from ..pictures.sketches import Sketch, placed, redrawn, removed
 from ..settings import Scale
 from .models.prompts import Conditioning, Prompt, PromptEncoder
 from .models.vae import encode_picture
+from .ready_made import ReadyMade
 from .request import Request
 from .sampling import Layout
 
@@ -28,7 +29,7 @@ def encode_pictures(request: Request, passes: list[Pass], results: Tensor) -> La
     job, vae = request.job, request.models.vae
     scenes = {scene: encode_picture(vae, scene.picture(job)) for scene in dict.fromkeys(each.scene for each in passes)}
     references = {
-        subject: [encode_picture(vae, picture) for picture in subject.pictures(job)]
+        subject: [] if request.ready_made else [encode_picture(vae, picture) for picture in subject.pictures(job)]
         for subject in dict.fromkeys(each.subject for each in passes)
     }
     layouts = {each: _layout(request, _sketch(request, each, results), scenes[each.scene].shape) for each in passes}
@@ -61,6 +62,8 @@ def encode_prompts(
     """Each pass's source and target."""
     family = request.family
     encoder = PromptEncoder(request.models.model, request.models.clip, family)
+    if request.ready_made:
+        return {each: _ready_made_sides(request, request.ready_made, each, encoder) for each in passes}
     targets: dict[tuple[str, Scale, Subject], Prompt] = {}
     prompts = {}
     for each in passes:
@@ -74,6 +77,14 @@ def encode_prompts(
         target = _with_latents(targets[key], references[each.subject])
         prompts[each] = encoder.source(*_source_words(request, each)), target
     return prompts
+
+
+def _ready_made_sides(
+    request: Request, ready_made: ReadyMade, each: Pass, encoder: PromptEncoder
+) -> tuple[Prompt, Prompt]:
+    source = _even_scale(request, each) or request.family.source
+    target = _scale(request, each, request.settings.strength)
+    return ready_made.prompt("source", source, encoder), ready_made.prompt("target", target, encoder)
 
 
 def _with_latents(prompt: Prompt, latents: list[Tensor]) -> Prompt:
@@ -96,12 +107,17 @@ def _scale(request: Request, each: Pass, strength: float) -> Scale:
     return request.family.target(request.settings.task, strength) if each.window is None else request.family.gentle
 
 
-def _source_words(request: Request, each: Pass) -> tuple[str, Scale]:
+def _even_scale(request: Request, each: Pass) -> Scale | None:
     """The captions describe more than a close-up shows. Both sides must want the rest alike, so that it cancels."""
-    captions, removing = request.captions(each.region), request.settings.task == "remove"
     close_up = request.preset.method.even_close_ups and each.scene.is_close_up(request.job)
+    if close_up or request.settings.task == "remove":
+        return Scale(_scale(request, each, strength=1.0).text)
+    return None
+
+
+def _source_words(request: Request, each: Pass) -> tuple[str, Scale]:
+    captions, removing = request.captions(each.region), request.settings.task == "remove"
     # With a reference, or a subject that is forgotten, even equal captions make an edit.
     caption = captions.source or (captions.target if request.job.references or removing else "")
-    if caption and (close_up or removing):
-        return caption, Scale(_scale(request, each, strength=1.0).text)
-    return captions.source, request.family.source
+    scale = _even_scale(request, each)
+    return (caption, scale) if caption and scale else (captions.source, request.family.source)

@@ -15,7 +15,7 @@ from ..pictures.outlines import refine_outline
 from ..pictures.painted import Areas, Outline
 from .locate import locate_concepts
 from .models.concepts import encode_concepts
-from .models.prompts import PromptEncoder
+from .models.prompts import Prompt, PromptEncoder
 from .models.vae import encode_picture, size_multiple
 from .request import Request
 
@@ -39,7 +39,7 @@ def _old_subjects(request: Request) -> Tensor:
     frame = plan_frame(job.size, None, request.settings.megapixels, size_multiple(request.models.vae))
     pictures = [frame.picture(*job.scene(index)) for index in range(job.scenes)]
     masks = []
-    for picture, rough in zip(pictures, _locate(request, pictures, request.captions(0).source, "image"), strict=True):
+    for picture, rough in zip(pictures, _locate(request, pictures, "source", 0, "image"), strict=True):
         if request.confined:
             masks.append(bounds(resize(rough, job.size)).grown(SUBJECT_MARGIN, job.size).mask(job.size).bool())
         else:
@@ -54,16 +54,26 @@ def _new_subjects(request: Request) -> list[Outline | None]:
     outlines = [references.outline(index) for index in range(references.count)]
     for index in references.uncut:
         picture = frame_reference(*references.cut_out(index), pixels, multiple)
-        (rough,) = _locate(request, [picture], request.captions(index).target, references.name)
+        (rough,) = _locate(request, [picture], "target", index, references.name)
         outlines[index] = Outline(refine_outline(picture, rough), guessed=False)
     return outlines
 
 
-def _locate(request: Request, pictures: Iterable[Tensor], caption: str, name: str) -> list[Tensor]:
+def _words(request: Request, side: str, region: int) -> Prompt:
+    """That side's caption, with no reference."""
+    models, scale = request.models, request.family.source
+    encoder = PromptEncoder(models.model, models.clip, request.family)
+    if request.ready_made:
+        prompt = request.ready_made.prompt(side, scale, encoder)
+        return replace(prompt, caption=request.ready_made.without_references(side))
+    return encoder.source(getattr(request.captions(region), side), scale)
+
+
+def _locate(request: Request, pictures: Iterable[Tensor], side: str, region: int, name: str) -> list[Tensor]:
     models, phrases = request.models, request.phrases
     assert phrases is not None
     latents = [(encode_picture(models.vae, picture), picture.shape[-2:]) for picture in pictures]
-    prompt = PromptEncoder(models.model, models.clip, request.family).source(caption, request.family.source)
+    prompt = _words(request, side, region)
     concepts = encode_concepts(models.clip, phrases)
     found = []
     for latent, size in latents:

@@ -22,6 +22,7 @@ MOST = 0.5  # of the picture
 SAFE_STRENGTH = 1.5
 LATE_START = 0.94  # the paper's edits failed from 0.93
 MEETS_EDGE = "The new content meets the mask's edge, and may be cut off. Paint a larger mask, with room for a shadow."
+NONE_IN_TARGET = "No reference arrived in target, so the captions alone made the edit."
 
 
 def edit_report(request: Request, outcome: Outcome) -> str:
@@ -40,7 +41,7 @@ def edit_report(request: Request, outcome: Outcome) -> str:
 def sampler_report(edit: Edit, sigmas: Tensor) -> str:
     lines = [f"Ran {len(sigmas) - 1} steps from noise level {float(sigmas[0]):.2f}."]
     if not edit.references:
-        lines.append("No reference arrived in target, so the captions alone made the edit.")
+        lines.append(NONE_IN_TARGET)
     elif sigmas[0] < LATE_START:
         lines.append("That is too late for a reference, whose subject may arrive only in part. Set start to 0.")
     return _text(lines)
@@ -108,7 +109,15 @@ def _what_was_done(request: Request, outcome: Outcome) -> Iterator[str]:
     yield _changed(sum(each.changed for each in result) for result in results)
     if request.confined and request.job.areas.painted is not None:
         yield _confined(sum(each.allowed for each in result) for result in results)
-    if not request.job.references and request.family.references and settings.task != "remove":
+    if settings.task != "remove":
+        yield from _about_a_missing_reference(request)
+
+
+def _about_a_missing_reference(request: Request) -> Iterator[str]:
+    if request.ready_made:
+        if not request.ready_made.references():
+            yield NONE_IN_TARGET
+    elif not request.job.references and request.family.references:
         yield "No reference arrived, so prompt alone made the edit. If you wired one, check that it is not bypassed."
 
 
@@ -184,9 +193,10 @@ def _faults(request: Request, findings: Findings) -> Iterator[str]:
 def _nothing_changed(request: Request) -> str:
     if request.job.areas.painted is not None:
         return "Next to nothing changed inside the mask. Check that it covers the subject's place, with room to spare."
+    name = "target" if request.ready_made else "prompt"
     if request.family.distilled_steps or request.settings.strength >= SAFE_STRENGTH:
-        return "Next to nothing changed. Name the new subject in prompt, and try another seed."
-    return f"Next to nothing changed. Name the new subject in prompt, or raise strength, to {SAFE_STRENGTH} at most."
+        return f"Next to nothing changed. Name the new subject in {name}, and try another seed."
+    return f"Next to nothing changed. Name the new subject in {name}, or raise strength, to {SAFE_STRENGTH} at most."
 
 
 def _by_result(faults: list[list[str]]) -> Iterator[str]:

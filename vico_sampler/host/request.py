@@ -11,7 +11,8 @@ from ..phrases import Phrases, parse_phrases, tidy
 from ..pictures.job import Job
 from ..settings import Preset
 from .checks import check_clip, check_model, check_phrases, check_readable, check_vae, hookable_architecture
-from .models.families import FAMILIES, Family, pick_family
+from .models.families import FAMILIES, Family, pick_family, start_level
+from .ready_made import ReadyMade
 from .sigmas import check_sigmas, family_sigmas
 
 
@@ -61,6 +62,7 @@ class Request:
     preset: Preset
     phrases: Phrases | None
     sigmas: Tensor
+    ready_made: ReadyMade | None  # in the place of the captions, and of the references as the model reads them
 
     @property
     def confined(self) -> bool:
@@ -93,20 +95,57 @@ class Request:
         return [line for line in map(tidy, lines) if line] or [""]
 
 
-def make_request(models: Models, job: Job, settings: Settings) -> Request:
+def make_request(models: Models, job: Job, settings: Settings, ready_made: ReadyMade | None = None) -> Request:
     check_model(models.model)
     family_name = pick_family(models.model, settings.family)
     family = FAMILIES[family_name]
     preset = family.preset(settings.preset)
     settings = replace(settings, family=family_name, steps=settings.steps or preset.steps)
-    sigmas = family_sigmas(models.model, family.start, settings.steps)
+    sigmas = family_sigmas(models.model, _start(models.model, family, ready_made), settings.steps)
     check_sigmas(sigmas.tolist(), guided=not family.distilled_steps)
-    request = Request(models, job, settings, family, preset, parse_phrases(settings.keep, settings.change), sigmas)
+    phrases = parse_phrases(settings.keep, settings.change)
+    request = Request(
+        models, job, settings, family, preset, phrases, sigmas, ready_made and ready_made.for_family(family)
+    )
+    if ready_made:
+        _check_ready_made(request, ready_made)
     _check_pictures(request)
     _check_task(request)
     _check_words(request)
     _check_models(request)
     return request
+
+
+def _start(model: ModelPatcher, family: Family, ready_made: ReadyMade | None) -> float:
+    """A family that expects no reference starts too late for one."""
+    if ready_made and ready_made.references() and not family.references:
+        return start_level(model, with_reference=True)
+    return family.start
+
+
+def _check_ready_made(request: Request, ready_made: ReadyMade) -> None:
+    settings, family, carried = request.settings, request.family, ready_made.references()
+    ready_made.check(request.models.model, family, close_ups=settings.crop != "off")
+    for name, side in (("prompt", "target"), ("source_prompt", "source")):
+        if tidy(getattr(settings, name)):
+            raise ValueError(
+                f"{name} would be ignored, since {side} is connected. Empty it, and write the caption there."
+            )
+    for each in request.job.references:
+        if settings.placement != "fill" or each.name != "reference":
+            raise ValueError(
+                f"{each.name} would be ignored, since target is connected. "
+                "Disconnect it, and give the picture to the node that makes target."
+            )
+        if each.count > 1:
+            raise ValueError("reference holds a batch, and target serves one subject. Give it that subject's picture.")
+    if carried and settings.task == "remove":
+        raise ValueError("task is remove, which brings nothing new, but target carries a reference. Leave it out.")
+    if family.architecture and carried > family.references:
+        raise ValueError(
+            f"target carries {carried} references, and family {settings.family} reads {family.references}. "
+            "If the model reads more, set family to its own, or to other."
+        )
 
 
 def _check_task(request: Request) -> None:
@@ -120,7 +159,7 @@ def _check_task(request: Request) -> None:
 
 
 def _check_words(request: Request) -> None:
-    if not tidy(request.settings.prompt):
+    if not (request.ready_made or tidy(request.settings.prompt)):
         raise ValueError('prompt is empty. Describe the finished picture, such as "a red mug on a wooden desk".')
     if request.phrases and request.phrases.neutral != "change":
         return
@@ -138,7 +177,7 @@ def _check_pictures(request: Request) -> None:
     if request.settings.require_mask and request.job.areas.painted is None:
         raise ValueError("mask is blank, and require_mask is on. Paint where the edit may happen.")
     names, allowed = [each.name for each in request.job.references], request.family.references
-    if len(names) > allowed:
+    if len(names) > allowed and not request.ready_made:
         raise ValueError(
             f"{names[-1]} would be ignored: family {request.settings.family} reads {allowed} references. "
             "Disconnect it, or load an editing model that reads it and set family."
