@@ -45,6 +45,7 @@ INTENDED = {
     "qwen_2511": KONTEXT | {"family": "qwen-image-edit-2511"},
     "qwen_lightning": KONTEXT | {"family": "qwen-image-edit-lightning", "steps": 0},
     "flux2_klein": KONTEXT | {"family": "flux2-klein"},
+    "any_model": KONTEXT | {"family": "auto", "prompt": "", "source_prompt": "", "change": "", "reference": None},
     "kontext_separate_nodes": {"steps": 33, "start": 0, "draws": 2, "source_scale": 1.5, "target_scale": 5.5},
     "flowedit_path": {"steps": 28, "start": 24, "draws": 1, "n_min": 0, "source_scale": 1.5, "target_scale": 5.5},
 }
@@ -194,6 +195,22 @@ def test_the_placing_template_fills_the_painted_place(screen):
     }
     result, _ = run_job(screen, "kontext_place", words_of(case), loaded)
     assert overlap(case.truth, result, case.outline_in_place()) > 0.8
+
+
+def test_the_template_for_any_model_brings_the_reference_through_its_conditionings(screen):
+    captions = {"Caption of the photograph": CASE.source_prompt, "Caption of the finished picture": CASE.prompt}
+    screen.open_with_miniature("any_model", preset="fast", megapixels=0.035, steps=0, seed=CASE.seed)
+    screen.set("Reference", image="reference.png")
+    screen.page.evaluate("app.graph.findNodeByTitle('Reference').widgets[0].callback()")  # shows it
+    for title, text in captions.items():
+        screen.set(title, text=text)
+    (save,) = nodes_of(screen.prompt(), "SaveImage")
+    assert not screen.run()
+    output = screen.page.wait_for_function("(key) => app.nodeOutputs[key]", arg=save).json_value()
+    expect(screen.page.get_by_placeholder("report")).to_have_count(2)
+    screen.photograph("any_model_after_run")
+    assert_apart(screen.page.evaluate(BOXES))
+    assert score(CASE.truth, pictures.to_tensor(screen.server.image(output)).movedim(-1, 1))["likeness"] > 0.6
 
 
 def test_the_removing_template_needs_no_mask(screen):
