@@ -4,8 +4,9 @@ import torch
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
 from vicoedit.vico_sampler.departure import ANY_EDIT, ONE_SUBJECT
 from vicoedit.vico_sampler.filters import dilate, resize
-from vicoedit.vico_sampler.masks import changed_mask, concept_shares
-from vicoedit.vico_sampler.phrases import parse_phrases
+from vicoedit.vico_sampler.masks import changed_mask
+from vicoedit.vico_sampler.phrases import Phrases, parse_phrases
+from vicoedit.vico_sampler.shares import mean_of_shares, weighted_shares
 
 Z1 = torch.randn(1, 16, 32, 32, generator=torch.Generator().manual_seed(0))
 PHRASES = parse_phrases("grass", "ball")
@@ -120,8 +121,92 @@ def test_the_source_side_frees_the_old_subject_and_not_backdrop_that_it_mistakes
     assert (edited <= dilate(changing, 1)).all()
 
 
-def test_standardised_shares_do_not_depend_on_the_scores_scale():
-    image, concepts = torch.randn(1, 50, 8), torch.randn(1, 3, 8)
-    small, large = (concept_shares(scale * image, scale * concepts, standardise=True) for scale in (1e-3, 1e3))
-    assert torch.allclose(small, large, atol=1e-4)
-    assert small.amax(1).mean() > 0.7
+def noise(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
+
+
+def block_scores(kept, changed, blocks=4, subject=SUBJECT):
+    """The first word of each list fits its place by a modest margin, and the others fit nowhere."""
+    scores = 0.2 * noise(blocks, 1, kept + changed, 32, 32)
+    scores[:, :, :1] += 2.5 * (1 - subject)
+    scores[:, :, kept : kept + 1] += 2.5 * subject
+    return scores
+
+
+def marked(shares, kept):
+    return changed_mask(shares, Phrases(("word",) * kept, (), None), 0.25, (32, 32))
+
+
+either_scale = pytest.mark.parametrize("standardise", [False, True])
+any_lists = pytest.mark.parametrize(("kept", "changed"), [(2, 2), (1, 6), (6, 1)])
+
+
+@either_scale
+@pytest.mark.parametrize(("kept", "changed"), [(1, 6), (6, 1), (1, 40), (40, 1)])
+def test_the_number_of_words_in_each_list_does_not_move_the_mask(standardise, kept, changed):
+    scores = block_scores(kept, changed)
+    shares = weighted_shares(scores, kept, standardise)
+    assert torch.equal(marked(shares, kept), SUBJECT)
+    assert torch.equal(shares.argmax(1, keepdim=True), kept * SUBJECT.long())
+    assert torch.allclose(shares.sum(1), torch.ones(1, 32, 32))
+    assert (shares[:, kept:].sum(1) - weighted_shares(block_scores(1, 1), 1, standardise)[:, 1]).abs().mean() < 0.04
+
+
+def test_in_the_papers_arithmetic_a_long_change_list_marks_the_backdrop():
+    assert marked(mean_of_shares(block_scores(1, 6)), 1).mean() > 0.95
+
+
+def one_sided(words):
+    scores = noise(15, 1, words, 32, 32, seed=1)
+    scores[:, :, -1] += 30 + 10 * torch.linspace(-1, 1, 32)
+    return scores
+
+
+UNINFORMATIVE = {
+    "blank": lambda words: torch.zeros(15, 1, words, 32, 32),
+    "faint noise": lambda words: 0.01 * noise(15, 1, words, 32, 32, seed=1),
+    "loud noise": lambda words: 100 * noise(15, 1, words, 32, 32, seed=1),
+    "one word everywhere": one_sided,
+}
+
+
+@either_scale
+@any_lists
+@pytest.mark.parametrize("kind", UNINFORMATIVE)
+def test_fifteen_uninformative_blocks_of_nineteen_do_not_move_the_mask(standardise, kept, changed, kind):
+    scores = torch.cat([UNINFORMATIVE[kind](kept + changed), block_scores(kept, changed)])
+    assert torch.equal(marked(weighted_shares(scores, kept, standardise), kept), SUBJECT)
+    assert not torch.equal(marked(mean_of_shares(scores), kept), SUBJECT)
+
+
+def test_at_a_known_scale_blocks_that_barely_lean_do_not_count_however_smooth():
+    leaning = 0.01 * block_scores(2, 2, blocks=15, subject=patch((0, 32), (16, 32)))
+    scores = torch.cat([leaning, block_scores(2, 2)])
+    assert torch.equal(marked(weighted_shares(scores, 2, standardise=False), 2), SUBJECT)
+
+
+@either_scale
+def test_uninformative_blocks_do_not_invent_a_subject_that_is_absent(standardise):
+    scores = block_scores(2, 2, subject=0 * SUBJECT)
+    scores[:, :, 1] += 4 * patch((0, 12), (0, 32))  # the sky
+    scores = torch.cat([UNINFORMATIVE["loud noise"](4), scores])
+    assert not marked(weighted_shares(scores, 2, standardise), 2).any()
+
+
+@either_scale
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (32, 32)])
+def test_a_subject_that_fills_the_picture_is_marked_whole(standardise, size):
+    scores = 100 * block_scores(2, 2, subject=torch.ones(1, 1, 32, 32))[..., : size[0], : size[1]]
+    assert marked(weighted_shares(scores, 2, standardise), 2).all()
+
+
+def test_each_item_of_a_batch_weighs_its_own_blocks():
+    scores = torch.cat([UNINFORMATIVE["loud noise"](4), block_scores(2, 2)])
+    shares = weighted_shares(torch.cat([scores, 50 * scores.flip(0)], 1), 2, standardise=True)
+    assert torch.equal(marked(shares, 2), SUBJECT.expand(2, -1, -1, -1))
+
+
+def test_standardised_shares_do_not_depend_on_any_blocks_scale():
+    scores, scales = block_scores(2, 2), torch.tensor([1e-4, 1e-2, 10, 1e5]).view(4, 1, 1, 1, 1)
+    plain, scaled = (weighted_shares(each, 2, standardise=True) for each in (scores, scales * scores))
+    assert torch.allclose(plain, scaled, atol=1e-4)

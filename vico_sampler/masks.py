@@ -12,7 +12,6 @@ from .phrases import Phrases
 
 NEAR = 0.5  # of the subject's size
 MOSTLY = 0.5
-SHARPNESS = 4.0  # logits per standard deviation of the concept scores
 
 
 @dataclass(frozen=True)
@@ -61,15 +60,3 @@ def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
 def changed_mask(shares: Tensor, phrases: Phrases, tau: float, size: Sequence[int]) -> Tensor:
     """The paper prints its threshold as "kept ≥ tau". Its Table 6 fits only this reading, "kept > 1 - tau"."""
     return (resize(shares[:, len(phrases.keep) :].sum(1, keepdim=True), size) >= tau).float()
-
-
-def concept_shares(image: Tensor, concepts: Tensor, standardise: bool) -> Tensor:
-    """Eq. 8 on one block's attention outputs: [batch, concepts, tokens], summing to 1 over the concepts.
-
-    With `standardise` the result does not depend on the scale of the outputs, which is known for FLUX.1 only.
-    """
-    scores = concepts.float() @ image.float().transpose(1, 2)
-    if standardise:
-        scores = scores - scores.mean(1, keepdim=True)
-        scores = SHARPNESS * scores / scores.std((1, 2), keepdim=True).clamp(min=1e-20)
-    return scores.softmax(1)

@@ -13,15 +13,16 @@ import torch.nn.functional as F
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ...masks import concept_shares
+from ...shares import weighted_shares
 from ..checks import UNHOOKABLE, hookable_architecture
+from ..models.architectures import model_config
 from ..models.concepts import Concepts
 from .chaining import ATTENTION, Attention, Block, Options, around_attention, around_block
 from .kernels import UNCOMPILED
 
 
 class ConceptStream:
-    """Which concepts to run through which blocks, for latents of one size."""
+    """Which concepts to run through which blocks, for latents of one size. `raw` scores them as published."""
 
     def __init__(
         self, model: ModelPatcher, concepts: Concepts, size: torch.Size, blocks: range | None = None, raw: bool = False
@@ -29,10 +30,16 @@ class ConceptStream:
         self.architecture = hookable_architecture(model)
         self.transformer = model.get_model_object("diffusion_model")
         depth, _ = self.architecture.blocks(self.transformer)
-        self.blocks = range(depth)[self.architecture.scoring.first_block :] if blocks is None else blocks
+        scoring = self.architecture.scoring
+        first_block = scoring.raw_first_block if raw else scoring.first_block
+        self.blocks = range(depth)[first_block:] if blocks is None else blocks
         self.concepts = concepts
         self.size = size
-        self.standardise = self.architecture.scoring.standardise and not raw
+        self.shares = (
+            partial(scoring.raw_shares, model_config(model))
+            if raw
+            else partial(weighted_shares, kept=len(concepts.phrases.keep), standardise=scoring.standardise)
+        )
         self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
 
 
@@ -53,10 +60,10 @@ class MapRecorder:
 
     def maps(self, batch: int) -> Tensor:
         """[batch, concepts, rows, columns], averaged over the blocks and passes."""
-        shares = [share for forward in self.passes for share in forward.shares]
-        if len(shares) < len(self.stream.blocks):
+        scores = [block for forward in self.passes for block in forward.scores]
+        if len(scores) < len(self.stream.blocks):
             raise ValueError(UNHOOKABLE)
-        return torch.cat(shares).unflatten(0, (-1, batch)).mean(0).unflatten(-1, self.stream.grid)
+        return self.stream.shares(torch.cat(scores).unflatten(0, (-1, batch)).unflatten(-1, self.stream.grid))
 
 
 class _Forward:
@@ -68,7 +75,7 @@ class _Forward:
         self.count = stream.concepts.rows.shape[1]
         self.state: dict[str, Any] = {}
         self.picture: list[Tensor] = []  # the current block's image keys, values and attention output
-        self.shares: list[Tensor] = []
+        self.scores: list[Tensor] = []  # for each scored block, [batch, concepts, tokens]
 
     def run(self, scored: bool, block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
         text = args["txt"].shape[1]
@@ -97,8 +104,19 @@ class _Forward:
             rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))
         state = {"txt": rows, "vec": architecture.modulate(transformer, args["vec"], self.inputs.get("y"))}
         if "pe" in args:
-            state["pe"] = args["pe"][:, :, :1].repeat_interleave(rows.shape[1] + 1, 2)
+            state["pe"] = self._rotations(args["pe"], rows.shape[1])
         return state
+
+    def _rotations(self, prompts: Tensor, rows: int) -> Tensor:
+        """For the concepts' rows and the dummy image token."""
+        prompt_rows, from_end = self.stream.architecture.scoring.prompt_rows, self.stream.concepts.from_end
+        if prompt_rows is None or from_end is None:
+            return prompts[:, :, :1].repeat_interleave(rows + 1, 2)
+        # Computed and not looked up, since the block may have been given only a part of the prompt.
+        transformer = self.stream.transformer
+        ids = torch.zeros(len(prompts), rows + 1, len(transformer.params.axes_dim))
+        ids[:, :-1, transformer.params.txt_ids_dims] = prompt_rows - ids.new_tensor(from_end)[:, None]
+        return transformer.pe_embedder(ids.to(prompts.device))
 
     def _record(
         self, tokens: tuple[int, int], attention: Attention, q: Tensor, k: Tensor, v: Tensor, *args: Any, **kw: Any
@@ -129,7 +147,7 @@ class _Forward:
         q, k, v = (x.narrow(axis, 0, self.count) for x in (q, k, v))
         output = attention(q, torch.cat([k, keys], axis), torch.cat([v, values], axis), heads, **kw)
         if scored:
-            self.shares.append(concept_shares(picture, output, self.stream.standardise))
+            self.scores.append(output.float() @ picture.float().mT)
         return F.pad(output, (0, 0, 0, padding))
 
 
