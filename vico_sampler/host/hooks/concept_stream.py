@@ -40,7 +40,7 @@ class ConceptStream:
             if raw
             else partial(weighted_shares, kept=len(concepts.phrases.keep), standardise=scoring.standardise)
         )
-        self.grid = [math.ceil(side / self.transformer.patch_size) for side in size]
+        self.grid = [math.ceil(side / self.architecture.patch_size(self.transformer)) for side in size]
 
 
 class MapRecorder:
@@ -78,8 +78,8 @@ class _Forward:
         self.scores: list[Tensor] = []  # for each scored block, [batch, concepts, tokens]
 
     def run(self, scored: bool, block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
-        text = args["txt"].shape[1]
-        tokens = (text, math.prod(self.stream.grid))  # the picture's first and count; the reference's follow
+        first = args["txt"].shape[1] if self.stream.architecture.text_first else 0
+        tokens = (first, math.prod(self.stream.grid))  # the picture's first and count; the reference's follow
         options = around_attention(dict(args["transformer_options"]), partial(self._record, tokens))
         output = block({**args, "transformer_options": options})
         if not self.picture:
@@ -103,7 +103,9 @@ class _Forward:
                 )
             rows = F.pad(rows, (0, 0, 0, text.shape[1] - self.count))
         state = {"txt": rows, "vec": architecture.modulate(transformer, args["vec"], self.inputs.get("y"))}
-        if "pe" in args:
+        if not architecture.text_first:
+            state["pe"] = args["pe"][:, :1]  # the dummy image token's
+        elif "pe" in args:
             state["pe"] = self._rotations(args["pe"], rows.shape[1])
         return state
 
@@ -143,12 +145,13 @@ class _Forward:
         keys, values, picture = self.picture
         self.picture = []
         axis = _token_axis(kw)
-        padding = q.shape[axis] - self.count
-        q, k, v = (x.narrow(axis, 0, self.count) for x in (q, k, v))
+        before = 0 if self.stream.architecture.text_first else 1  # the dummy image token
+        after = q.shape[axis] - self.count - before
+        q, k, v = (x.narrow(axis, before, self.count) for x in (q, k, v))
         output = attention(q, torch.cat([k, keys], axis), torch.cat([v, values], axis), heads, **kw)
         if scored:
             self.scores.append(output.float() @ picture.float().mT)
-        return F.pad(output, (0, 0, 0, padding))
+        return F.pad(output, (0, 0, before, after))
 
 
 def _token_axis(attention_keywords: dict[str, Any]) -> int:
