@@ -9,7 +9,7 @@ from vicoedit.vico_sampler.filters import blur, resize
 from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
 from vicoedit.vico_sampler.pictures.inputs import item
 from vicoedit.vico_sampler.pictures.job import read_job
-from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch
+from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch, stitch_detail
 
 EVERYWHERE = torch.ones(1, 1, 1, 1)
 RED = torch.tensor([0.95, 0.05, 0.05]).view(1, 3, 1, 1)
@@ -208,3 +208,17 @@ def test_a_half_transparent_edge_gets_no_halo():
     source = torch.cat([ramp(256, 256), torch.full((1, 256, 256, 1), 0.5)], -1)
     result, _ = finish(source, lambda x: x, restore=False, megapixels=0)
     assert torch.allclose(result, source, atol=1e-5)
+
+
+def test_a_detail_pass_sharpens_where_it_agrees_with_the_first_and_cannot_eat_a_tip():
+    source, frame = torch.full((1, 3, 256, 256), 0.5), plan_frame((256, 256), None, 0, 16)
+    body, tip = Box(80, 200, 60, 200), Box(50, 80, 115, 145)
+    first, redrawn = source.clone(), source.clone()
+    for picture, parts in ((first, (body, tip)), (redrawn, (body,))):
+        for part in parts:
+            part.of(picture).copy_(RED)
+    body.of(redrawn)[..., ::2] += 0.04
+    result, window = first.clone(), torch.ones(1, 1, 256, 256)
+    assert stitch_detail(result, window, source, frame, Rendered(source, source, redrawn, EVERYWHERE), window, True)
+    assert torch.equal(tip.of(result), tip.of(first))
+    assert result[..., 140:160, 120:140].diff().abs().mean() > 0.03

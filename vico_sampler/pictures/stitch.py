@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..filters import blur, extend, magnitude, resize
+from ..filters import blur, dilate, extend, magnitude, resize
 from .change import Change, cells, find_change
 from .framing import Box, Frame, bounds
 from .grain import add_grain
@@ -16,7 +16,8 @@ EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
 BLACK = 0.05  # keeps the ratio of two dark pixels near 1
 MOST_GAIN = 2.0
 TINT = 8  # cells each side
-MOST_DISAGREEMENT = 0.06
+MOST_DISAGREEMENT = 0.06  # between the coarse shapes of two passes, on average
+AGREEMENT = 0.04  # likewise, in one place; at twice this the first pass stays
 SAME_COLOUR = 0.1
 SLACK = 0.02  # of the change's side, for the enlargement's own spread
 SURROUNDINGS = 0.5  # of the new content's side, on each side
@@ -108,7 +109,9 @@ def stitch_detail(
     new = cells(change.mask)
     tint = blur(new * cells(whole.picture(*split_alpha(sharp)) - drawn_before), TINT) / blur(new, TINT).clamp(min=1e-3)
     sharp[:, :3] -= resize(tint * new, frame.box.size)
-    weight = resize(window, frame.box.size) * frame.box.of(changed).gt(0)
+    # So do the shapes: a subject that fills the frame loses its tips.
+    agreeing = (2 - dilate(disagreement, 1) / AGREEMENT).clamp(0, 1)
+    weight = resize(window * resize(agreeing, frame.size), frame.box.size) * frame.box.of(changed).gt(0)
     draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3].clamp(0, 1), weight), draft))
     return True
 
