@@ -65,8 +65,8 @@ class VicoEdit(io.ComfyNode):
                     "preset",
                     options=PRESET_NAMES,
                     default=Settings.preset,
-                    tooltip="balanced suits most edits. fast takes fewer steps and approximates. "
-                    "paper reproduces the paper.",
+                    tooltip="balanced suits most edits, and fast takes fewer steps. Both compute only the edit "
+                    "where they can; exact is balanced with every pass whole. paper reproduces the paper.",
                 ),
                 seed_input(),
                 io.Float.Input(
@@ -75,7 +75,7 @@ class VicoEdit(io.ComfyNode):
                     min=0.1,
                     max=4.0,
                     step=0.05,
-                    tooltip="Scales the target guidance. Try up to 1.5 if the subject does not change enough.",
+                    tooltip="How hard the edit is pushed. Try up to 1.5 if the subject does not change enough.",
                 ),
                 io.Float.Input(
                     "megapixels",
@@ -99,8 +99,8 @@ class VicoEdit(io.ComfyNode):
                     options=["auto", *FAMILIES],
                     default=Settings.family,
                     advanced=True,
-                    tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, "
-                    "klein base or Lightning from their kin.",
+                    tooltip="Which weights are loaded. auto cannot tell FLUX.1 dev, Qwen 2509, FireRed, "
+                    "klein base, Lightning or turbo from their kin.",
                 ),
                 io.Combo.Input(
                     "task",

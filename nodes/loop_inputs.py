@@ -2,17 +2,19 @@
 
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
+from torch import Tensor
 
 from ..vico_sampler.host.backdrop import Backdrop
+from ..vico_sampler.host.edit import Edit, prepare_edit
 from ..vico_sampler.host.models.families import FAMILIES
 from ..vico_sampler.host.models.prompts import Conditioning, Prompt
-from ..vico_sampler.host.sampling import Edit, prepare_edit
-from ..vico_sampler.settings import PRESETS, Effort, Scale
+from ..vico_sampler.pictures.inputs import read_images, split_alpha
+from ..vico_sampler.pictures.outlines import clear_of_blank
+from ..vico_sampler.settings import FEW_STEPS, PRESETS, Effort, Scale
 from .common import Guidance, model_input
 
-# The widgets open on VicoEdit's own defaults.
-BALANCED = PRESETS["balanced"].effort
-FAST = PRESETS["fast"].effort
+# The widgets open on VicoEdit's `exact`, so that a graph with the papers' settings approximates nothing.
+EXACT, BALANCED, FAST = (PRESETS[name].effort for name in ("exact", "balanced", "fast"))
 KONTEXT = FAMILIES["flux1-kontext"]
 QWEN = FAMILIES["qwen-image-edit"]
 
@@ -48,14 +50,14 @@ def widget_inputs() -> list[io.Input]:
     return [
         io.Int.Input(
             "draws",
-            default=BALANCED.draws,
+            default=EXACT.draws,
             min=1,
             max=32,
             tooltip="Noise draws averaged in each step: VicoEdit's K, FlowEdit's n_avg.",
         ),
         io.Int.Input(
             "n_min",
-            default=BALANCED.n_min,
+            default=EXACT.n_min,
             min=0,
             max=1000,
             tooltip="How many of the last steps sample the target alone. Style edits need it.",
@@ -78,7 +80,7 @@ def widget_inputs() -> list[io.Input]:
         ),
         io.Float.Input(
             "draws_until",
-            default=BALANCED.draws_until,
+            default=EXACT.draws_until,
             min=0.0,
             max=1.0,
             step=0.01,
@@ -87,23 +89,45 @@ def widget_inputs() -> list[io.Input]:
         ),
         io.Int.Input(
             "reference_refresh",
-            default=BALANCED.reference_refresh,
+            default=EXACT.reference_refresh,
             min=1,
             max=32,
             optional=True,
             advanced=True,
-            tooltip=f"Recompute the reference on every nth pass, and reuse it between. 1 is exact; fast uses "
-            f"{FAST.reference_refresh}.",
+            tooltip="Recompute the reference on every nth whole pass, and reuse it between. 1 is exact; "
+            f"balanced uses {BALANCED.reference_refresh}, and fast {FAST.reference_refresh}.",
         ),
         io.Float.Input(
             "cfg_until",
-            default=BALANCED.cfg_until,
+            default=EXACT.cfg_until,
             min=0.0,
             max=1.0,
             step=0.01,
             optional=True,
             advanced=True,
             tooltip=f"Below this noise level, skip the negative passes. 0 is exact; fast uses {FAST.cfg_until}.",
+        ),
+        io.Int.Input(
+            "whole_every",
+            default=EXACT.whole_every,
+            min=1,
+            max=32,
+            optional=True,
+            advanced=True,
+            tooltip="Compute the whole picture on every nth step, and between them only the edit. 1 is exact; "
+            f"balanced and fast use {BALANCED.whole_every}.",
+        ),
+        io.Boolean.Input(
+            "chained",
+            default=EXACT.chained,
+            optional=True,
+            advanced=True,
+            tooltip=f"Start each draw from the earlier ones' result. For up to {FEW_STEPS} steps, with draws_until 0.",
+        ),
+        io.Image.Input(
+            "cut_out",
+            optional=True,
+            tooltip="The picture that target's first reference was encoded from. Its white ground is then skipped.",
         ),
     ]
 
@@ -118,8 +142,11 @@ def read_edit(
     target_scale: float,
     image_scale: float,
     draws_until: float,
-    reference_refresh: int = BALANCED.reference_refresh,
-    cfg_until: float = BALANCED.cfg_until,
+    reference_refresh: int = EXACT.reference_refresh,
+    cfg_until: float = EXACT.cfg_until,
+    whole_every: int = EXACT.whole_every,
+    chained: bool = EXACT.chained,
+    cut_out: Tensor | None = None,
     source_negative: Conditioning | None = None,
     target_negative: Conditioning | None = None,
     reference_negative: Conditioning | None = None,
@@ -131,6 +158,13 @@ def read_edit(
         Prompt("target", target, Scale(target_scale, image_scale), target_negative, reference_negative),
         guidance,
         Effort(
-            draws=draws, draws_until=draws_until, n_min=n_min, reference_refresh=reference_refresh, cfg_until=cfg_until
+            draws=draws,
+            draws_until=draws_until,
+            n_min=n_min,
+            whole_every=whole_every,
+            reference_refresh=reference_refresh,
+            cfg_until=cfg_until,
+            chained=chained,
         ),
+        () if cut_out is None else (clear_of_blank(split_alpha(read_images(cut_out, "cut_out"))[0]),),
     )

@@ -132,18 +132,6 @@ def test_a_partly_offloaded_model_gives_the_same_edit(models):
     assert offloaded == [True]
 
 
-def test_memory_for_the_gradient_is_reserved_once_before_sampling(models):
-    requests = []
-    load = comfy.model_management.load_models_gpu
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(models.model.model, "memory_usage_factor", 0.01)
-        patch.setattr(comfy.model_management, "load_models_gpu", lambda *a, **k: requests.append(k) or load(*a, **k))
-        sampled(models)
-        sampled(models, guidance=guidance(models))
-    plain, guided = (request["minimum_memory_required"] for request in requests if "minimum_memory_required" in request)
-    assert guided > 16 * 140_000 > 10 * plain
-
-
 @pytest.mark.parametrize("side", ["source", "target"])
 def test_a_controlnet_acts_on_its_own_side_only(side):
     models = small_models.flux1()

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from comfy.ldm.flux.layers import timestep_embedding
 from comfy.ldm.flux.math import apply_rope
-from comfy.text_encoders import flux, joyimage, longcat_image, mage_flow
+from comfy.text_encoders import flux, longcat_image
 from helpers import concepts, encode, guidance, overlap, picture, sampled
 
 from miniature.cases import make_cases
@@ -163,6 +163,11 @@ def without_vision(tokenizer, encoder, name):
     return random_clip(tokenizer, lambda **_: model.to_empty(device="cpu"))
 
 
+def newer(module, tokenizer, name):
+    text = pytest.importorskip(f"comfy.text_encoders.{module}")
+    return without_vision(getattr(text, tokenizer), text.te(), name)
+
+
 def mistral():
     """Mistral's vocabulary comes with its weights. This one has single bytes, and " mug"."""
     tekken = json.loads(small_models.flux2(klein=False).clip.tokenizer.state_dict()["tekken_model"])
@@ -178,8 +183,8 @@ CAUSAL = {
     "qwen": (small_models.qwen_clip, 0),
     "klein": (lambda: small_models.flux2(klein=True).clip, 3),
     "longcat": (lambda: without_vision(longcat_image.LongCatImageTokenizer, longcat_image.te(), "qwen25_7b"), 0),
-    "mage-flow": (lambda: without_vision(mage_flow.MageFlowTokenizer, mage_flow.te(), "qwen3vl_4b"), 0),
-    "joyai": (lambda: without_vision(joyimage.JoyImageTokenizer, joyimage.te(), "qwen3vl_8b"), 2),
+    "mage-flow": (lambda: newer("mage_flow", "MageFlowTokenizer", "qwen3vl_4b"), 0),
+    "joyai": (lambda: newer("joyimage", "JoyImageTokenizer", "qwen3vl_8b"), 2),
 }
 
 

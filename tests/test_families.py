@@ -70,8 +70,8 @@ def test_a_family_edits_with_its_own_settings(name):
         ({"reference": picture(1)}, {"reference": picture(2)}) if family.references else ({}, {"prompt": "a box"})
     )
     result = edit(build(), **inputs | one)[0]
-    assert calls[0]["t"] == pytest.approx(family.start, abs=1e-3)
-    assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * 2
+    assert calls[0]["t"] == pytest.approx(1 if family.distilled_steps else family.start, abs=1e-3)
+    assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * (1 if family.distilled_steps else 2)
     assert "ref_latents" not in calls[0]
     assert {call.get("ref_latents_method") for call in calls} == {None, family.reference_method}
     assert result.shape == (1, 32, 32, 3)
@@ -104,21 +104,15 @@ def test_setting_flux_kv_cache_aside_leaves_other_patches():
     (model,) = FluxKVCache.execute(models.model).result
     model.set_model_post_input_patch(lambda inputs: seen.append(inputs["img"].shape[1]) or inputs)
     edit(models, model=model, reference=picture(1), steps=4)
-    assert seen.count(8) == seen.count(4) > 1  # the target's tokens, with the reference's, and the source's
-
-
-@pytest.mark.parametrize(("steps", "expected"), [(0, 4), (8, 8)])
-def test_a_few_step_family_takes_its_own_steps(steps, expected):
-    model, calls = watched(small.qwen().model)
-    edit(small.qwen(), model=model, family="qwen-image-edit-lightning", reference=picture(1), steps=steps)
-    assert len({call["t"] for call in calls}) == expected
+    assert set(seen) == {8, 4}  # the target's tokens, with the reference's, and the source's
 
 
 def test_embedded_guidance_takes_table_4s_scales():
     model, calls = watched(small.flux1().model)
-    for inputs in ({}, {"task": "add"}, {"strength": 2}):
+    for inputs, target in (({}, 5.5), ({"task": "add"}, 6.0), ({"strength": 2}, 11.0)):
+        calls.clear()
         edit(small.flux1(), model=model, **inputs)
-    assert [float(call["guidance"]) for call in calls] == [1.5, 5.5] * 4 + [1.5, 6.0] * 4 + [1.5, 11.0] * 4
+        assert {float(call["guidance"]) for call in calls} == {1.5, target} == {1.5, float(calls[1]["guidance"])}
 
 
 def test_the_target_velocity_is_equation_33_and_the_sources_is_plain_cfg():

@@ -7,8 +7,8 @@ import torch
 from helpers import edit, guidance, picture, sampled
 
 from miniature.cases import make_cases
-from vicoedit.vico_sampler import DPSGuidance, LatentPull
-from vicoedit.vico_sampler.guidance import gradient_is_sound, loss_and_gradient
+from vicoedit.vico_sampler import DPSGuidance
+from vicoedit.vico_sampler.guidance import gradient_is_sound, loss_and_gradient, put_back
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 DECODERS = {
@@ -121,11 +121,12 @@ def test_each_item_gets_its_own_step_and_an_unstable_one_stops_at_the_minimum():
     assert (z + guide(z, 0 * ones, ones, 0.1)).flatten().tolist() == pytest.approx([0.4, 0.0], abs=1e-3)
 
 
-def test_the_latent_pull_leaves_the_edit_and_its_rim_alone():
+def test_putting_back_leaves_the_edit_and_its_rim_alone():
     edited = torch.zeros(1, 1, 1, 8)
     edited[..., :2] = 1
-    correction = LatentPull(torch.zeros(1, 4, 1, 8), alpha=0.5)(torch.ones(1, 4, 1, 8), edited, torch.ones(1), 0.25)
-    assert correction[0, 0, 0].tolist() == pytest.approx([0] * 3 + [-0.632] * 5, abs=1e-3)
+    z = put_back(torch.ones(1, 4, 1, 8), torch.zeros(1, 4, 1, 8), edited, share=0.75)
+    assert z[0, 0, 0].tolist() == [1] * 3 + [0.25] * 5
+    assert put_back(z, 0 * z, 0 * edited, share=1).equal(z)
 
 
 def test_paper_runs_on_taef2_whose_ratio_the_host_misreports():
@@ -136,7 +137,9 @@ def test_paper_runs_on_taef2_whose_ratio_the_host_misreports():
 
 def test_sigma_adds_noise_that_repeats_with_the_seed():
     models = small_models.miniature()
-    plain, noisy, again = (sampled(models, guidance=guidance(models, sigma=sigma)) for sigma in (0, 0.3, 0.3))
+    plain, noisy, again = (
+        sampled(models, guidance=guidance(models, sigma=sigma, method="paper")) for sigma in (0, 0.3, 0.3)
+    )
     assert torch.equal(noisy, again)
     assert not torch.allclose(plain, noisy, atol=1e-3)
 

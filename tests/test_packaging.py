@@ -15,7 +15,7 @@ every_node = pytest.mark.parametrize("node", NODES, ids=lambda node: node.__name
 HAN = "[\u4e00-\u9fff]"
 
 # Workflows store widgets' values by position and links by output number. Append to these; never reorder.
-SIDES = "draws n_min source_scale target_scale image_scale draws_until reference_refresh cfg_until"
+SIDES = "draws n_min source_scale target_scale image_scale draws_until reference_refresh cfg_until whole_every chained"
 RELEASED = {
     "VicoEdit": (
         "prompt source_prompt keep change preset seed strength megapixels restore_pixels family task steps crop "

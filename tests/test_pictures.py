@@ -104,7 +104,7 @@ def test_each_item_of_a_batch_is_what_it_would_be_alone_and_the_model_sees_one_a
 def test_a_batch_of_references_shares_the_source_passes(models):
     model, calls = watched(models.model)
     edit(models, model=model, reference=picture(batch=3))
-    assert [sum(("ref_latents" in call) == side for call in calls) for side in (False, True)] == [4, 12]
+    assert [sum(("ref_latents" in call) == side for call in calls) for side in (False, True)] == [5, 18]
 
 
 def test_prompts_as_typed_give_the_clean_result(models):

@@ -94,14 +94,14 @@ def test_an_unknown_model_gets_its_reference_an_early_start_and_exact_pixels(fam
     model, calls = watched(models.model)
     inputs = {"model": model, "family": family, "image": image, "mask": mask, "preset": "fast", "restore_pixels": False}
     one, other = (ready_made(models, seed, **inputs) for seed in (1, 2))
-    assert calls[0]["t"] == pytest.approx(start_level(model, with_reference=True), abs=1e-3)
+    assert calls[0]["t"] == pytest.approx(start_level(model, with_reference=True) if family == "other" else 1, abs=1e-3)
     assert not torch.equal(one[0], other[0])
     assert torch.equal(one[0][mask == 0], image[mask == 0])
     assert "No reference" not in one.ui["text"][0]
 
     early, calls[:] = calls[0]["t"], []
     assert "No reference arrived in target" in ready_made(models, None, **inputs).ui["text"][0]
-    assert calls[0]["t"] < early
+    assert (calls[0]["t"] < early) == (family == "other")
 
 
 @pytest.mark.parametrize("name", ["source_negative", "target_negative"])

@@ -53,18 +53,16 @@ def test_an_instruction_is_noticed():
     assert not any(map(reads_as_instruction, ["a place mat", "change purse on a table", "make-up on a shelf"]))
 
 
-def test_the_hint_for_an_unchanged_picture_has_a_ceiling_and_spares_distilled_models():
+def test_the_hint_for_an_unchanged_picture_has_a_ceiling():
     assert "raise strength, to 1.5 at most" in report(source_prompt="a star", strength=1.5 / 5.5)
-    distilled = edit(small_models.flux1(guidance=False), source_prompt="a star", steps=0).ui["text"][0]
-    assert "Next to nothing changed" in distilled
-    assert "strength" not in distilled
+    assert (
+        "try another seed"
+        in edit(small_models.flux1(False), source_prompt="a star", steps=0, strength=1.5).ui["text"][0]
+    )
 
 
-def test_a_high_strength_is_named_and_a_distilled_model_is_given_none():
+def test_a_high_strength_is_named():
     assert "strength above 1.5" in report(strength=2)
-    plain, raised = (edit(small_models.flux1(guidance=False), strength=strength, steps=0) for strength in (1, 1.3))
-    assert torch.equal(plain[0], raised[0])
-    assert "strength was not applied" in raised.ui["text"][0]
 
 
 def test_a_batch_says_which_results_a_line_holds_for():

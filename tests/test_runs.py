@@ -27,7 +27,7 @@ from tools.evaluation.cases import miniature_case
 from tools.host import run_node
 from vicoedit.nodes import VicoEditGuider
 from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream
-from vicoedit.vico_sampler.host.hooks.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.hooks.token_skipping import TokenSkipper
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 
@@ -155,7 +155,7 @@ def test_a_run_that_is_stopped_leaves_nothing_behind(models, stop, error):
     assert len(calls) <= 6
     calls.clear()
     gc.collect()
-    assert not [held for held in gc.get_objects() if type(held) in (Decoder, ConceptStream, ReferenceCache)]
+    assert not [held for held in gc.get_objects() if type(held) in (Decoder, ConceptStream, TokenSkipper)]
     assert torch.equal(edit(models, **inputs)[0], expected)
 
 

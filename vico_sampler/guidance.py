@@ -8,28 +8,24 @@ import torch
 from torch import Tensor
 
 from .filters import blur, dilate, resize
-from .sampler import Guide
 from .schedule import noise_draws
 
 Decode = Callable[[Tensor], Tensor]  # latents -> pixels in [-1, 1], differentiable
 
-LATENT_PULL = 8.0  # per unit of alpha·dt: at alpha 0.5, a departure decays by e⁻⁴ over a run
 TRIALS = 4  # step lengths to try before taking no step
 PROBE_CELLS = 8
 PROBE_NUDGE = 0.2  # large enough to rise above bfloat16's rounding
 PROBE_TOLERANCE = 2.0  # a factor: sound decoders bend, and broken gradients are far out
 
 
-@dataclass(frozen=True)
-class LatentPull:
-    """Clear of the edit, the minimum of the paper's loss is known: it is z1. So go there, with no decoder."""
+def put_back(z: Tensor, z1: Tensor, edited: Tensor, share: float) -> Tensor:
+    """Clear of the edit, the minimum of the paper's loss is known: it is z1. So go there, with no decoder.
 
-    z1: Tensor
-    alpha: float
-
-    def __call__(self, z0_hat: Tensor, edited: Tensor, allowed: Tensor, dt: float) -> Tensor:
-        clear = 1 - dilate(resize(edited, z0_hat.shape[-2:], "area"), 1)
-        return -math.expm1(-LATENT_PULL * self.alpha * dt) * allowed * clear * (self.z1 - z0_hat)
+    Steering z0_hat there instead pushes z the other way, which strong guidance turns into blotches.
+    While no edit is found nothing goes back, so that a faint one can grow.
+    """
+    found = edited.amax((2, 3), keepdim=True).gt(0)
+    return z.lerp(z1, share * found * (1 - dilate(resize(edited, z.shape[-2:], "area"), 1)))
 
 
 @dataclass(frozen=True)
@@ -61,14 +57,6 @@ class DPSGuidance:
             # To the lowest point of the parabola through what is known, or to a tenth if the decoder overflowed.
             step *= -slope * step / (2 * (rise - slope * step)) if math.isfinite(rise) else 0.1
         return torch.zeros_like(z)
-
-
-def in_turn(first: Guide, second: Guide) -> Guide:
-    def guide(z0_hat: Tensor, edited: Tensor, allowed: Tensor, dt: float) -> Tensor:
-        correction = first(z0_hat, edited, allowed, dt)
-        return correction + second(z0_hat + correction, edited, allowed, dt)
-
-    return guide
 
 
 def loss_and_gradient(decode: Decode, z: Tensor, pixels: Tensor, keep: Tensor) -> tuple[float, Tensor]:

@@ -14,7 +14,7 @@ TAPER = 1 / 7  # of the mask's side
 @dataclass(frozen=True)
 class Region:
     whole: Tensor  # [batch or 1, 1, height, width], from 0 to 1
-    early: Tensor  # what holds at high noise, while the layout is decided
+    early: Tensor  # the velocity's weight at high noise, while the layout is decided
 
     @classmethod
     def of(cls, mask: Tensor, centred: bool = False) -> "Region":

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .difference import difference
 from .draft import Draft
-from .filters import resize
+from .focus import Focus, Locate
+from .guidance import put_back
 from .region import Region
 from .schedule import Schedule
-from .sides import Prediction, Side, Velocity, mean_maps, predict
+from .sides import Maps, Prediction, Side, Velocity, mean_maps, predict
 
-# (z0_hat, the source's concept maps, the target's) -> where the edit is, [batch, 1, any, any]
-Locate = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
 # (z0_hat, where the edit is, where z may change, t - t') -> a correction to z
 Guide = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
@@ -23,8 +23,7 @@ class Step(NamedTuple):
     z: Tensor  # the edit so far, free of noise
     z0_hat: Tensor  # where it is heading
     edited: Tensor  # 1 where the edit is
-    sources: list[Prediction]  # each side's, for each draw
-    targets: list[Prediction]
+    maps: Maps
 
 
 def vico_edit(
@@ -37,26 +36,28 @@ def vico_edit(
     guide: Guide | None = None,
     region: Region | None = None,
     draft: Draft | None = None,
+    hold: float = 0.0,
 ) -> Iterator[Step]:
     """Algorithm 1 of VicoEdit, with the closing `n_min` steps of FlowEdit's Algorithm S1, confined to `region`."""
     region = region or Region.of(torch.ones_like(z1[:, :1]))
+    focus, sight = Focus(locate, region.whole, schedule.whole_every), None
     z = draft.start(z1, schedule.times[0]) if draft else z1
     for i, (t, t_next) in enumerate(pairwise(schedule.times)):
         sampling = i >= schedule.first_sampling_step
         if i <= schedule.first_sampling_step:
             draws = [next(noise) for _ in range(1 if sampling else schedule.draws_at(t))]
-        sources, targets = [], []
+        cells, sources, targets = focus.cells(sight), [], []
         for k, epsilon in enumerate(draws):
             z_src = z1.lerp(epsilon, t)
             # Along one fixed draw the source's velocity is known exactly, which leaves plain sampling of z_tar.
-            sources.append(Prediction(epsilon - z1) if sampling else predict(source, z_src, t, k))
-            targets.append(predict(target, z_src + (z - z1), t, k))
-        v = region.at(t) * torch.stack([tar.v - src.v for src, tar in zip(sources, targets, strict=True)]).mean(0)
+            sources.append(Prediction(epsilon - z1) if sampling else predict(source, z_src, t, k, cells))
+            targets.append(predict(target, z_src + (z - z1), t, k, cells))
+        v = region.at(t) * difference(sources, targets, z - z1, t, cells)
         v = draft.steer(z, v, t) if draft else v
         z0_hat = z - t * v
-        edited = locate(z0_hat, mean_maps(sources), mean_maps(targets))
-        edited = edited * resize(region.whole, edited.shape[-2:])
+        sight = focus.look(t, z0_hat, (mean_maps(sources), mean_maps(targets)), cells, sight)
         z = z + (t_next - t) * v
         if guide is not None:
-            z = z + guide(z0_hat, edited, region.whole, t - t_next)
-        yield Step(z, z0_hat, edited, sources, targets)
+            z = z + guide(z0_hat, sight.edited, region.whole, t - t_next)
+        z = put_back(z, z1, sight.edited, hold)
+        yield Step(z, z0_hat, sight.edited, sight.maps)

@@ -20,6 +20,8 @@ class Schedule(Effort):
             raise ValueError("times must fall from at most 1 towards 0, over one step or more.")
         if self.n_min > self.steps:
             raise ValueError(f"n_min is {self.n_min}, but only {self.steps} steps run. Lower n_min.")
+        if self.n_min and self.chained:
+            raise ValueError("n_min would be ignored, since chained is on. Set it to 0, or turn chained off.")
 
     @property
     def steps(self) -> int:

@@ -1,8 +1,9 @@
 """How much work an edit gets, and how it is guided."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 HIGH_NOISE = 0.85  # above this the layout is decided, and single draws of the velocity are unsteady
+FEW_STEPS = 8  # up to so many, draws are chained
 TASKS = ["replace", "add", "remove"]
 
 
@@ -21,8 +22,14 @@ class Effort:
     draws: int = 1  # K in VicoEdit, n_avg in FlowEdit
     draws_until: float = 0.0  # below this noise level one draw is enough
     n_min: int = 0  # the last steps, which sample the target alone
-    reference_refresh: int = 1  # recompute the reference's tokens on every nth pass
+    whole_every: int = 1  # compute the whole picture on every nth step, and between them only the edit
+    reference_refresh: int = 1  # recompute the reference's tokens on every nth whole pass
     cfg_until: float = 0.0  # below this noise level, skip the negative passes
+    chained: bool = False  # start each draw from the earlier ones' result
+
+    @property
+    def skips_tokens(self) -> bool:
+        return self.whole_every > 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +38,10 @@ class Method:
 
     source_maps: bool  # look for the concepts on the source side too
     maps_every_draw: bool
-    raw_scores: bool  # never standardise the concept scores
+    raw_scores: bool  # score the concepts as published
     compares_with_picture: bool  # and not with the decoded source latent
     even_close_ups: bool  # in a close-up, guide the source as hard as the target
-    latent_pull: bool  # without it, only the decoder's gradient holds the backdrop
+    holds_latent: bool  # without it, only the decoder's gradient holds the backdrop
 
 
 METHODS = {
@@ -44,7 +51,7 @@ METHODS = {
         raw_scores=False,
         compares_with_picture=False,
         even_close_ups=True,
-        latent_pull=True,
+        holds_latent=True,
     ),
     "paper": Method(
         source_maps=False,
@@ -52,7 +59,7 @@ METHODS = {
         raw_scores=True,
         compares_with_picture=True,
         even_close_ups=False,
-        latent_pull=False,
+        holds_latent=False,
     ),
 }
 
@@ -61,13 +68,29 @@ METHODS = {
 class Preset:
     steps: int
     effort: Effort
+    short_effort: Effort  # where there are few steps
     method: Method = METHODS["balanced"]
     detail_steps: int = 0
+    embedded_steps: int | None = None  # guidance that is built in takes longer strides than true CFG
 
 
+_EXACT = Effort(draws=2, draws_until=0.86)
+_CHAINED = Effort(draws=2, chained=True)
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
-    "balanced": Preset(24, Effort(draws=2, draws_until=HIGH_NOISE), detail_steps=6),
-    "fast": Preset(12, Effort(draws=2, draws_until=0.93, reference_refresh=4, cfg_until=0.5), detail_steps=3),
+    "balanced": Preset(
+        24,
+        replace(_EXACT, whole_every=4, reference_refresh=2),
+        replace(_CHAINED, whole_every=4),
+        detail_steps=6,
+        embedded_steps=16,
+    ),
+    "fast": Preset(
+        12,
+        Effort(draws=2, draws_until=0.93, whole_every=4, reference_refresh=5, cfg_until=0.5),
+        replace(_CHAINED, whole_every=4, reference_refresh=3, cfg_until=0.5),
+        detail_steps=3,
+    ),
+    "exact": Preset(24, _EXACT, _CHAINED, detail_steps=6, embedded_steps=16),
 }
-PRESET_NAMES = [*PRESETS, "paper"]
+PRESET_NAMES = ["balanced", "fast", "paper", "exact"]

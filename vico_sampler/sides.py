@@ -1,6 +1,6 @@
 """What the loop asks of the source side and the target side, and what they answer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -8,28 +8,42 @@ import torch
 from torch import Tensor
 
 Velocity = Callable[[Tensor, float], Tensor]  # (noisy latent, t) -> noise minus data
+Maps = tuple[Tensor | None, Tensor | None]  # the source's concept maps, and the target's
 
 
 class Prediction(NamedTuple):
     v: Tensor
     maps: Tensor | None = None  # each concept's share of each token, [batch, concepts, rows, columns]
+    unguided: Tensor | None = None  # v without CFG
+
+    @property
+    def plain(self) -> Tensor:
+        return self.v if self.unguided is None else self.unguided
 
 
 @runtime_checkable
 class Side(Protocol):
-    """A velocity that can also say where it sees the concepts. `draw` counts from 0 in each step."""
+    """A velocity that can also say where it sees the concepts. `draw` counts from 0 in each step.
 
-    def predict(self, z: Tensor, t: float, draw: int) -> Prediction: ...
+    If `cells` is given, the answer is read only there.
+    """
+
+    def predict(self, z: Tensor, t: float, draw: int, cells: Tensor | None = None) -> Prediction: ...
 
 
-class Replay:
-    """The source side never sees the edit, so one run's predictions serve any other on the same latent and noise."""
+@dataclass(frozen=True)
+class Remembering:
+    """The source side never sees the edit, so its whole passes serve any other edit of the same latent and noise."""
 
-    def __init__(self, predictions: Iterable[Prediction]) -> None:
-        self.predictions = iter(predictions)
+    source: Side
+    known: dict[tuple[float, int], Prediction]
 
-    def predict(self, z: Tensor, t: float, draw: int) -> Prediction:
-        return next(self.predictions)
+    def predict(self, z: Tensor, t: float, draw: int, cells: Tensor | None = None) -> Prediction:
+        if cells is not None:
+            return self.source.predict(z, t, draw, cells)
+        if (t, draw) not in self.known:
+            self.known[t, draw] = self.source.predict(z, t, draw)
+        return self.known[t, draw]
 
 
 @dataclass(frozen=True)
@@ -43,13 +57,13 @@ class Forgetting:
     z1: Tensor
     hole: Tensor
 
-    def predict(self, z: Tensor, t: float, draw: int) -> Prediction:
-        v, maps = self.source.predict(z, t, draw)
-        return Prediction(v.lerp((z - self.z1) / t, self.hole), maps)
+    def predict(self, z: Tensor, t: float, draw: int, cells: Tensor | None = None) -> Prediction:
+        seen, exact = self.source.predict(z, t, draw, cells), (z - self.z1) / t
+        return Prediction(seen.v.lerp(exact, self.hole), seen.maps, seen.plain.lerp(exact, self.hole))
 
 
-def predict(side: Side | Velocity, z: Tensor, t: float, draw: int) -> Prediction:
-    return side.predict(z, t, draw) if isinstance(side, Side) else Prediction(side(z, t))
+def predict(side: Side | Velocity, z: Tensor, t: float, draw: int, cells: Tensor | None) -> Prediction:
+    return side.predict(z, t, draw, cells) if isinstance(side, Side) else Prediction(side(z, t))
 
 
 def mean_maps(predictions: list[Prediction]) -> Tensor | None:

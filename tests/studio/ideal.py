@@ -4,6 +4,7 @@ Each side is a Gaussian round a picture's latent, whose velocity has a closed fo
 the target's mean: the finished photograph, drifted as real models' are. The pack must remove the drift.
 """
 
+import math
 from collections.abc import Callable
 
 import comfy.model_management
@@ -48,6 +49,8 @@ class IdealTransformer(nn.Module):
     def forward(self, x, timestep, context, transformer_options, ref_latents=None, **_):
         mean, tokens = self.side(x, is_target=ref_latents is not None or bool(context[..., 2].any()))
         if hook := transformer_options.get("patches_replace", {}).get("dit", {}).get(("double_block", 0)):
+            unread = sum(math.prod(z.shape[-2:]) for z in ref_latents or []) // self.patch_size**2
+            tokens = F.pad(tokens, (0, 0, 0, unread))
             args = {"img": tokens, "txt": self.txt_in(context), "vec": None, "transformer_options": transformer_options}
             hook(args, {"original_block": attention_block})
         t = float(timestep[0])

@@ -3,6 +3,7 @@
 import comfy.sample
 import comfy.samplers
 import torch
+from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from vicoedit.vico_sampler.filters import dilate
@@ -20,12 +21,12 @@ MASK_MARGIN = 8
 
 
 def euler(
-    models: Models, prompt: Prompt, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None
+    model: ModelPatcher, prompt: Prompt, latent: Tensor, noise: Tensor, sigmas: Tensor, mask: Tensor | None = None
 ) -> Tensor:
-    prompt, sampler = prompt.for_model(models.model), comfy.samplers.sampler_object("euler")
+    prompt, sampler = prompt.for_model(model), comfy.samplers.sampler_object("euler")
     negative = prompt.negative or prompt.caption
     return comfy.sample.sample_custom(
-        models.model,
+        model,
         noise,
         prompt.scale.text,
         sampler,
@@ -38,14 +39,14 @@ def euler(
     )
 
 
-def native_sigmas(models: Models) -> Tensor:
-    return comfy.samplers.calculate_sigmas(models.model.get_model_object("model_sampling"), "simple", STEPS)
+def native_sigmas(model: ModelPatcher) -> Tensor:
+    return comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), "simple", STEPS)
 
 
 def resample(models: Models, case: Case, steps: int = STEPS, mask: Tensor | None = None) -> Tensor:
-    latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[-steps - 1 :]
+    latent, sigmas = models.vae.encode(case.source), native_sigmas(models.model)[-steps - 1 :]
     latent = euler(
-        models,
+        models.model,
         models.prompts(case, *NATIVE, with_reference=case.task != "remove")[1],
         latent,
         comfy.sample.prepare_noise(latent, case.seed),
@@ -66,6 +67,8 @@ def inpainting(models: Models, case: Case) -> Tensor:
 def inversion(models: Models, case: Case) -> Tensor:
     """Up the ODE under the source's caption, and down again under the target's, with the reference."""
     source, target = models.prompts(case, *NATIVE)
-    latent, sigmas = models.vae.encode(case.source), native_sigmas(models)[1:]
-    inverted = euler(models, source, latent, torch.zeros_like(latent), sigmas.flip(0).clamp(min=1e-4))
-    return decode_picture(models.vae, euler(models, target, inverted, torch.zeros_like(latent), sigmas)).movedim(1, -1)
+    latent, sigmas = models.vae.encode(case.source), native_sigmas(models.model)[1:]
+    inverted = euler(models.model, source, latent, torch.zeros_like(latent), sigmas.flip(0).clamp(min=1e-4))
+    return decode_picture(models.vae, euler(models.model, target, inverted, torch.zeros_like(latent), sigmas)).movedim(
+        1, -1
+    )

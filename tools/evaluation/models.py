@@ -1,5 +1,6 @@
 """The models under test."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import comfy.sd
@@ -7,6 +8,7 @@ import comfy.utils
 from comfy.model_patcher import ModelPatcher
 
 from miniature import load
+from vicoedit.vico_sampler.host.models.architectures import FLUX1
 from vicoedit.vico_sampler.host.models.families import FAMILIES, Family
 from vicoedit.vico_sampler.host.models.prompts import Prompt, PromptEncoder
 from vicoedit.vico_sampler.host.models.vae import encode_picture
@@ -15,6 +17,13 @@ from vicoedit.vico_sampler.settings import Scale
 
 from .. import weights
 from .cases import Case
+
+BAKED_GUIDANCE = {"true-cfg": 1.0, "baked": 3.5}
+# The miniature's stand-ins take the settings of the families that they stand in for.
+STAND_IN_FAMILIES = {
+    "true-cfg": replace(FAMILIES["qwen-image-edit"], architecture=FLUX1, vision=None),
+    "baked": replace(FAMILIES["qwen-image-edit-lightning"], architecture=FLUX1, vision=None),
+}
 
 
 class Models(NamedTuple):
@@ -25,7 +34,7 @@ class Models(NamedTuple):
 
     @property
     def family(self) -> Family:
-        return FAMILIES[self.family_name]
+        return (FAMILIES | STAND_IN_FAMILIES)[self.family_name]
 
     def prompts(self, case: Case, source: Scale, target: Scale, with_reference: bool = True) -> tuple[Prompt, Prompt]:
         encoder = PromptEncoder(self.model, self.clip, self.family)
@@ -38,6 +47,8 @@ class Models(NamedTuple):
 def load_models(name: str) -> Models:
     if name == "miniature":
         return Models(load.load_model(), load.load_clip(), load.load_vae(), weights.FAMILIES[name])
+    if name in BAKED_GUIDANCE:
+        return Models(load.load_stand_in(BAKED_GUIDANCE[name]), load.load_clip(), load.load_vae(), name)
     files = {kind: list(map(str, paths)) for kind, paths in weights.fetch(name).items()}
     clip_type = comfy.sd.CLIPType.FLUX if name == "kontext" else comfy.sd.CLIPType.QWEN_IMAGE
     return Models(

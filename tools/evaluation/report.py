@@ -7,6 +7,7 @@ from ..tables import markdown_table
 
 Scores = dict[str, float]
 
+BASELINES = {"balanced": "exact", "fast": "exact", "detail": "no-detail"}
 PAPER = """\
 The paper's Tables 1 and 5, **on another data set** (its own, unreleased), so not comparable with the rows above:
 
@@ -38,3 +39,16 @@ def table(results: dict[tuple[str, str], list[Scores]], metrics: list[str], abse
         ]
         lines.append([task, row, str(len(scores)), *cells])
     return markdown_table(["Task", "Row", "Cases", *metrics], lines)
+
+
+def paired(results: dict[tuple[str, str], list[Scores]], metrics: list[str]) -> list[str]:
+    """A table of each approximate or optional row less its baseline, case by case, if both were run."""
+    differences = {
+        (task, f"{row} less {BASELINES[row]}"): [
+            {name: ours[name] - base[name] for name in ours}
+            for ours, base in zip(scores, results[task, BASELINES[row]], strict=True)
+        ]
+        for (task, row), scores in results.items()
+        if (task, BASELINES.get(row)) in results
+    }
+    return [table(differences, metrics, absent="")] if differences else []

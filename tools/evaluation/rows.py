@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from miniature.scenes import SIZE
 from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEditSampler
 from vicoedit.vico_sampler.filters import resize
+from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.vae import decode_picture
 from vicoedit.vico_sampler.pictures.framing import Box, bounds
 from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
@@ -19,7 +21,7 @@ from ..host import run_node
 from ..manifest import TASKS
 from . import baselines
 from .cases import CASES_PER_SEED, Case, miniature_case
-from .models import Models
+from .models import STAND_IN_FAMILIES, Models
 
 PAPER_STEPS = 50
 LATE_START = 40  # of 50: t = 0.93
@@ -44,7 +46,8 @@ def one_node(models: Models, case: Case, **overrides: Any) -> Tensor:
     }  # fmt: skip
     if case.task == "remove":
         del inputs["reference"]
-    return run_node(VicoEdit, **inputs | overrides)[0]
+    with patch.dict(FAMILIES, STAND_IN_FAMILIES):
+        return run_node(VicoEdit, **inputs | overrides)[0]
 
 
 def separate_nodes(models: Models, case: Case, with_reference: bool = True, **inputs: Any) -> Tensor:
@@ -74,6 +77,10 @@ def ablation(models: Models, case: Case, draws: int = 1, start: int = 0, tau: fl
         draws=draws,
         guidance=guidance if alpha else None,
     )
+
+
+def cut_out(models: Models, case: Case) -> Tensor:
+    return one_node(models, case, reference_mask=case.new_outline()[0])
 
 
 def placed(models: Models, case: Case) -> Tensor:
@@ -139,10 +146,14 @@ def _ablation(**changes: Any) -> Row:
 ROWS = {
     "balanced": Row(one_node, (*TASKS, "same kind", "remove")),
     "fast": Row(partial(one_node, preset="fast")),
+    "exact": Row(partial(one_node, preset="exact")),
     "paper": Row(partial(one_node, preset="paper")),
     "prompt-only": Row(partial(one_node, source_prompt="", keep="", change="", task="replace"), ("add",)),
     "4-steps": Row(partial(one_node, steps=4), ("replace",)),
     "8-steps": Row(partial(one_node, steps=8), ("replace",)),
+    "weak": Row(partial(one_node, strength=0.5), ("replace",)),
+    "strong": Row(partial(one_node, strength=1.5), ("replace",)),
+    "cut-out": Row(cut_out, ("replace",), needs_truth=True),
     "placed": Row(placed, ("add",), needs_truth=True),
     "pasted": Row(pasted, ("replace",), needs_truth=True),
     "fill": Row(filled, needs_truth=True),

@@ -20,6 +20,11 @@ from .models import load_models
 from .rows import ROWS
 
 MINIATURE_METRICS = ["backdrop_db", "likeness", "leftover", "overlap", "hole_db"]
+MINIATURES = {
+    "miniature": "the miniature, not released weights",
+    "true-cfg": "the miniature with true CFG, at Qwen's settings: a stand-in, not Qwen",
+    "baked": "the miniature with its guidance baked in, at four noise levels: a stand-in, not a distilled model",
+}
 MINIATURE_CASES = 16
 SHEET_CASES = 4
 SHEET_SIDE = 128
@@ -31,18 +36,21 @@ def evaluate(options: Namespace) -> None:
     if unknown := set(options.rows or []) - set(ROWS):
         raise ValueError(f"--rows: there is no row {min(unknown)}. Choose from {', '.join(ROWS)}.")
     folder = options.out / options.model
-    plan = _plan(_cases(options), options.rows or list(PRESET_NAMES if options.manifest else ROWS), folder)
-    _edit(plan, options.model)
-    title = (
-        "the miniature, not released weights" if options.model == "miniature" else f"{options.model}'s released weights"
+    plan = _plan(
+        _cases(options),
+        options.rows or list(ROWS if options.model == "miniature" and not options.manifest else PRESET_NAMES),
+        folder,
     )
+    _edit(plan, options.model)
+    title = MINIATURES.get(options.model, f"{options.model}'s released weights")
     if options.manifest:
         from . import metrics  # an extra
 
         scorer = metrics.PaperMetrics(options.dino, options.clip)
         parts = [report.table(_score(plan, scorer), metrics.NAMES), *scorer.not_run, report.PAPER]
     else:
-        parts = [report.table(_score(plan, _against_truth), MINIATURE_METRICS, absent="")]
+        scores = _score(plan, _against_truth)
+        parts = [report.table(scores, MINIATURE_METRICS, absent=""), *report.paired(scores, MINIATURE_METRICS)]
     text = "\n\n".join([f"Measured on {title}; seed {options.seed}; mean ± standard error.", *parts]) + "\n"
     (folder / "table.md").write_text(text, encoding="utf-8")
     _write_sheets(plan, folder, f"Made with {title}.")
@@ -52,11 +60,11 @@ def evaluate(options: Namespace) -> None:
 def _cases(options: Namespace) -> list[Case]:
     tasks = options.tasks or (TASKS if options.manifest else procedural.TASKS)
     if options.manifest:
-        megapixels = 0 if options.model == "miniature" else 1
+        megapixels = 0 if options.model in MINIATURES else 1
         return [case for case in read_manifest(options.manifest, options.seed, megapixels) if case.task in tasks][
             : options.cases
         ]
-    if options.model != "miniature":
+    if options.model not in MINIATURES:
         raise ValueError(f"--model {options.model} needs --manifest. --dreambooth writes a starter.")
     indices = range(options.cases or MINIATURE_CASES)
     return [miniature_case(options.seed, i, task) for task in procedural.TASKS if task in tasks for i in indices]

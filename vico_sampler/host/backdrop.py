@@ -2,18 +2,22 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
+from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
-from ..guidance import DPSGuidance, LatentPull, gradient_is_sound, in_turn
+from ..guidance import DPSGuidance, gradient_is_sound
 from ..pictures.painted import Areas
-from ..sampler import Guide
 from ..schedule import noise_draws
 from ..settings import Method
+from .memory import memory_beside
 from .models.concepts import Concepts
 from .models.decoder import Decoder
+
+FULL_HOLD = 0.5  # the least alpha that the paper uses
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,24 +43,39 @@ class Backdrop:
                     f"guidance: its {name} holds {len(x)} items and latent {len(latent)}. Give one, or as many."
                 )
 
-    def guide(self, z1: Tensor, decode: Decoder | None, seed: int) -> Guide:
-        pull = LatentPull(z1, self.alpha)
-        if decode is None:
-            return pull
-        through_decoder = self._through_decoder(z1, decode, seed)
-        return in_turn(pull, through_decoder) if self.method.latent_pull else through_decoder
+    @property
+    def hold(self) -> float:
+        """How much of any change clear of the edit is undone in each step."""
+        return min(1.0, self.alpha / FULL_HOLD) if self.method.holds_latent else 0.0
 
-    def _through_decoder(self, z1: Tensor, decode: Decoder, seed: int) -> DPSGuidance:
-        assert self.vae is not None
-        if not gradient_is_sound(decode, z1):
+    def guide(self, z1: Tensor, gradient: "Gradient", seed: int) -> DPSGuidance:
+        pixels = gradient.x0.to(z1).expand(len(z1), -1, -1, -1)
+        noise = (math.sqrt(2) * self.sigma * draw.to(pixels) for draw in noise_draws(seed, pixels.shape, stream=1))
+        return DPSGuidance(gradient.decode, pixels, self.alpha, noise if self.sigma else None)
+
+
+class Gradient:
+    """What guidance through the decoder needs for one latent."""
+
+    def __init__(self, backdrop: Backdrop, model: ModelPatcher, latent: Tensor) -> None:
+        assert backdrop.vae is not None
+        self.vae, self.image = backdrop.vae, backdrop.image
+        self.z1 = model.model.process_latent_in(latent).flatten(1, -3)
+        self.decode = Decoder(self.vae, model.get_model_object("latent_format"))
+        self.bytes = self.decode.fit(latent.shape[-2:], memory_beside(model, self.decode.device))
+
+    def bytes_on(self, device: torch.device) -> float:
+        """With --cpu-vae the decoder takes none of the model's device."""
+        return self.bytes if device == self.decode.device else 0
+
+    @cached_property
+    def x0(self) -> Tensor:
+        """Worked out on first use, by when the host has made room for the decoder."""
+        if not gradient_is_sound(self.decode, self.z1):
             raise ValueError(
                 "vae: its decoder's gradient disagrees with a finite difference, so it cannot guide the edit. "
                 "Load the model's own VAE with the stock Load VAE node, or start ComfyUI with --fp32-vae."
             )
         if self.image is None:
-            pixels = torch.cat([decode(item) for item in z1.split(1)])
-        else:
-            image = self.vae.vae_encode_crop_pixels(self.image.movedim(1, -1)).movedim(-1, 1)
-            pixels = self.vae.process_input(image).to(z1).expand(len(z1), -1, -1, -1)
-        noise = (math.sqrt(2) * self.sigma * draw.to(pixels) for draw in noise_draws(seed, pixels.shape, stream=1))
-        return DPSGuidance(decode, pixels, self.alpha, noise if self.sigma else None)
+            return torch.cat([self.decode(item) for item in self.z1.split(1)])
+        return self.vae.process_input(self.vae.vae_encode_crop_pixels(self.image.movedim(1, -1)).movedim(-1, 1))

@@ -5,8 +5,9 @@ from typing import Any
 import comfy.samplers
 from torch import Tensor
 
+from .edit import Edit
 from .loading import Callback, Run
-from .sampling import Edit, sample_edit
+from .sampling import sample_edit
 
 
 class EditGuider(comfy.samplers.CFGGuider):

@@ -12,11 +12,11 @@ from ..pictures.inputs import MEGAPIXEL
 from ..pictures.passes import Pass, Scene, Subject
 from ..pictures.sketches import Sketch, placed, redrawn, removed
 from ..settings import Scale
+from .edit import Layout
 from .models.prompts import Conditioning, Prompt, PromptEncoder
 from .models.vae import encode_picture
 from .ready_made import ReadyMade
 from .request import Request
-from .sampling import Layout
 
 
 class Latents(NamedTuple):

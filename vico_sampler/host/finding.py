@@ -19,7 +19,7 @@ from .models.prompts import Prompt, PromptEncoder
 from .models.vae import encode_picture, size_multiple
 from .request import Request
 
-FOUND = 0.5  # the changed concepts' share of a token
+FOUND = 0.6  # the changed concepts' share of a token
 SUBJECT_MARGIN = 0.15  # of a found subject's side, on each side, for a new one of another shape
 
 

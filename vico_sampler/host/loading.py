@@ -9,8 +9,8 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
 from .checks import check_model, check_time_ranges
-from .hooks.chaining import Options
-from .hooks.kernels import prefer_cudnn
+from .hooks.chaining import ForwardHook, Options
+from .hooks.kernels import compiled_blocks, prefer_cudnn
 from .hooks.other_patches import without_caches
 from .models.prompts import Conditioning
 
@@ -38,6 +38,7 @@ class Loaded:
     conds: dict[str, list[dict[str, Any]]]  # by the names that they were given under
     options: Options
     run: Run
+    compiled: ForwardHook | None  # goes innermost, after all other hooks
 
 
 def prepare_model(model: ModelPatcher) -> ModelPatcher:
@@ -76,5 +77,8 @@ class _Sampler(comfy.samplers.Sampler):
     ) -> Tensor:  # fmt: skip
         check_time_ranges(guider.conds, sigmas[:-1].tolist())
         run = Run(latent, noise, sigmas, extra["seed"], callback=callback)
-        latent, self.result = self.work(Loaded(guider.model_patcher, guider.conds, extra["model_options"], run))
+        model = guider.model_patcher
+        latent, self.result = self.work(
+            Loaded(model, guider.conds, extra["model_options"], run, compiled_blocks(model))
+        )
         return latent

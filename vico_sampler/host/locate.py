@@ -35,7 +35,7 @@ def locate_concepts(
     def one_pass(loaded: Loaded) -> tuple[Tensor, Tensor]:
         side = ModelSide(loaded, prompt, stream=ConceptStream(loaded.model, concepts, latent.shape[-2:], blocks))
         noisy = loaded.run.latent.lerp(loaded.run.noise, noise_level)
-        v, maps = side.predict(noisy.flatten(1, -3), noise_level, draw=0)
+        v, maps, _ = side.predict(noisy.flatten(1, -3), noise_level, draw=0)
         check_prediction(v)
         assert maps is not None
         return loaded.run.latent, maps.cpu()

@@ -14,6 +14,7 @@ from .request import Request
 
 GIB = 2**30
 FLOAT = 4
+STORING_SHARE = 0.5
 STITCH_PLANES = 12  # at the source's size, for one result at a time
 WORKING_PLANES = 64  # at the working size, likewise
 VISION_PROMPT_BYTES = 2 * 1400 * 3584 * FLOAT  # Qwen's prompt and its negative, each with a picture in it
@@ -43,17 +44,34 @@ def check_job_fits(request: Request, passes: list[Pass]) -> None:
         )
 
 
-def memory_beside(model: ModelPatcher) -> float:
-    """The bytes that the device has left with the whole model on it."""
-    total = comfy.model_management.get_total_memory(model.load_device)
-    return total - model.model_size() - comfy.model_management.minimum_inference_memory()
+def memory_beside(model: ModelPatcher, device: torch.device) -> float:
+    """The bytes that `device` has left with the whole model loaded."""
+    if device != model.load_device:
+        return comfy.model_management.get_free_memory(device)
+    return _usable(device) - model.model_size()
 
 
-def with_reservation(options: Options, needed: float) -> Options:
-    """The host sets memory aside by batch size, so ask it for the batch that would need as many bytes."""
+def memory_for_storing(model: ModelPatcher, working: float) -> float:
+    """Stored keys and values save more time than the weights that they displace cost, so they may take a share."""
+    device = model.load_device
+    if device.type == "cpu":  # weights have nowhere else to go
+        return STORING_SHARE * (comfy.model_management.get_free_memory(device) - working)
+    return max(memory_beside(model, device) - working, STORING_SHARE * (_usable(device) - working))
 
-    def reserve(executor: WrapperExecutor, model: ModelPatcher, shape: torch.Size, *args: Any, **kwargs: Any) -> Any:
-        batch = math.ceil(needed / model.model.memory_required([1, *shape[1:]]))
-        return executor(model, [batch, *shape[1:]], *args, **kwargs)
 
-    return with_wrapper(options, WrappersMP.PREPARE_SAMPLING, reserve)
+def _usable(device: torch.device) -> float:
+    return comfy.model_management.get_total_memory(device) - comfy.model_management.minimum_inference_memory()
+
+
+def with_reservation(options: Options, needed: int) -> Options:
+    """Occupy `needed` bytes while the host loads the model, so that it plans round them.
+
+    The host takes no byte count from a sampler, and its dynamic VRAM makes way only for what is really allocated.
+    """
+
+    def reserve(executor: WrapperExecutor, model: ModelPatcher, *args: Any, **kwargs: Any) -> Any:
+        comfy.model_management.free_memory(needed, model.load_device)
+        _occupied = torch.empty(needed, dtype=torch.uint8, device=model.load_device)
+        return executor(model, *args, **kwargs)
+
+    return with_wrapper(options, WrappersMP.PREPARE_SAMPLING, reserve) if needed else options

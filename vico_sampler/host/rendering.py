@@ -11,22 +11,24 @@ import comfy.sample
 import latent_preview
 from torch import Tensor
 
+from ..pictures.outlines import clear_of_blank
 from ..pictures.painted import Areas
 from ..pictures.passes import Pass, Scene
 from ..pictures.stitch import Rendered
-from ..settings import HIGH_NOISE
-from ..sides import Prediction
+from ..settings import FEW_STEPS, HIGH_NOISE, Effort
 from .backdrop import Backdrop
+from .edit import Layout, prepare_edit
 from .encoding import Latents, encode_pictures, encode_prompts
 from .loading import Callback, Run
 from .models.concepts import Concepts, encode_concepts
 from .models.prompts import Prompt
 from .models.vae import decode_picture
 from .request import Request
-from .sampling import Layout, prepare_edit, sample_edit
-from .sigmas import family_sigmas, from_level
+from .sampling import lay_groundwork, sample_edit
+from .sigmas import family_sigmas, from_level, levels_below
 
 DETAIL_START = 0.7  # the noise level at which only texture and lettering are still open
+DISTILLED_DETAIL_START = 0.8  # the latest level that a few-step model knows may lie above that
 
 
 class Sampled(NamedTuple):
@@ -43,7 +45,9 @@ def render_passes(
         return
     latents = encode_pictures(request, passes, results)
     prompts = encode_prompts(request, passes, latents.references)
-    concepts = encode_concepts(request.models.clip, request.phrases) if request.phrases else None
+    # Words find a subject that nothing else has marked.
+    searching = any(layout.subject is None for layout in latents.layouts.values())
+    concepts = encode_concepts(request.models.clip, request.phrases) if request.phrases and searching else None
     sampled = _sample(request, passes, latents, prompts, concepts)
     vae = request.models.vae
     for scene, group in groupby(passes, lambda each: each.scene):
@@ -61,7 +65,7 @@ def _sample(
     prompts: dict[Pass, tuple[Prompt, Prompt]],
     concepts: Concepts | None,
 ) -> dict[Pass, Sampled]:
-    model = request.models.model
+    model, push = request.models.model, request.family.push(request.settings.strength)
     sigmas = {each: _sigmas(request, each, latents.layouts[each]) for each in passes}
     *starts, total = accumulate((len(levels) - 1 for levels in sigmas.values()), initial=0)
     progress = latent_preview.prepare_callback(model, total)
@@ -70,32 +74,43 @@ def _sample(
     for (scene, seed, _), group in groupby(passes, lambda each: (each.scene, each.seed, each.region)):
         latent = latents.scenes[scene]
         noise = comfy.sample.prepare_noise(latent, seed)
-        sources: list[Prediction] = []
+        groundwork = None
         for each in group:
             layout = latents.layouts[each]
-            # Words find a subject that nothing else has marked.
-            searching = layout.subject is None and layout.draft is None
-            backdrop = _backdrop(request, scene, concepts if searching else None)
-            edit = prepare_edit(model, *prompts[each], backdrop, request.preset.effort)
+            backdrop = _backdrop(request, scene, concepts)
+            edit = prepare_edit(model, *prompts[each], backdrop, _effort(request, each), _outlines(request, each), push)
+            groundwork = groundwork or lay_groundwork(edit, latent)
             run = Run(latent, noise, sigmas[each], seed, callback=callbacks[each])
-            edited, trace = sample_edit(edit, run, sources, layout)
+            edited, trace = sample_edit(edit, run, layout, groundwork)
             sampled[each] = Sampled(edited, trace.free.cpu(), [side.cpu() for side in trace.maps])
-            sources = trace.sources
     return sampled
 
 
 def _sigmas(request: Request, each: Pass, layout: Layout) -> Tensor:
-    if each.window is not None:
-        return family_sigmas(request.models.model, DETAIL_START, request.preset.detail_steps)
-    if layout.draft is not None:  # the layout is decided
+    if layout.draft is None:
+        return request.sigmas
+    if request.family.distilled_steps:
+        return levels_below(request.sigmas, HIGH_NOISE if each.window is None else DISTILLED_DETAIL_START)
+    if each.window is None:  # the layout is decided
         return from_level(request.sigmas, HIGH_NOISE)
-    return request.sigmas
+    return family_sigmas(request.models.model, DETAIL_START, request.preset.detail_steps)
+
+
+def _effort(request: Request, each: Pass) -> Effort:
+    short = request.family.distilled_steps or (request.settings.steps <= FEW_STEPS and each.window is None)
+    return request.preset.short_effort if short else request.preset.effort
+
+
+def _outlines(request: Request, each: Pass) -> tuple[Tensor, ...]:
+    if request.ready_made or not request.preset.effort.skips_tokens:
+        return ()
+    return tuple(map(clear_of_blank, each.subject.pictures(request.job)))
 
 
 def _backdrop(request: Request, scene: Scene, concepts: Concepts | None) -> Backdrop:
     method, allowed = request.preset.method, scene.allowed(request.job)
     return Backdrop(
-        vae=request.models.guidance_vae or (None if method.latent_pull else request.models.vae),
+        vae=request.models.guidance_vae or (None if method.holds_latent else request.models.vae),
         alpha=request.family.alpha,
         tau=request.family.tau,
         method=method,

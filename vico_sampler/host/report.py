@@ -13,10 +13,10 @@ from ..phrases import Phrases, reads_as_instruction
 from ..pictures.findings import Findings
 from ..pictures.job import Job, References
 from ..pictures.painted import Areas
+from .edit import Edit
 from .editing import Outcome
 from .request import Request
 from .restoring import Restored
-from .sampling import Edit
 
 MOST = 0.5  # of the picture
 SAFE_STRENGTH = 1.5
@@ -165,9 +165,7 @@ def _about_the_settings(request: Request) -> Iterator[str]:
     settings = request.settings
     if reads_as_instruction(request.captions(0).target):
         yield 'prompt reads as an instruction. Describe the finished picture instead: "a teapot on a table by a wall".'
-    if request.family.distilled_steps and settings.strength != 1:
-        yield "strength was not applied, since this model is distilled without guidance. Set it to 1."
-    elif settings.strength > SAFE_STRENGTH:
+    if settings.strength > SAFE_STRENGTH:
         yield f"strength above {SAFE_STRENGTH} often gives stripes or burnt colours. Lower it if you see them."
 
 
@@ -194,7 +192,7 @@ def _nothing_changed(request: Request) -> str:
     if request.job.areas.painted is not None:
         return "Next to nothing changed inside the mask. Check that it covers the subject's place, with room to spare."
     name = "target" if request.ready_made else "prompt"
-    if request.family.distilled_steps or request.settings.strength >= SAFE_STRENGTH:
+    if request.settings.strength >= SAFE_STRENGTH:
         return f"Next to nothing changed. Name the new subject in {name}, and try another seed."
     return f"Next to nothing changed. Name the new subject in {name}, or raise strength, to {SAFE_STRENGTH} at most."
 

@@ -1,5 +1,6 @@
 """What the VicoEdit node was asked for, checked before any model runs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from comfy.sd import CLIP, VAE
 from torch import Tensor
 
 from ..phrases import Phrases, parse_phrases, tidy
+from ..pictures.inputs import MEGAPIXEL
 from ..pictures.job import Job
 from ..settings import Preset
 from .checks import check_clip, check_model, check_phrases, check_readable, check_vae, hookable_architecture
@@ -101,7 +103,11 @@ def make_request(models: Models, job: Job, settings: Settings, ready_made: Ready
     family = FAMILIES[family_name]
     preset = family.preset(settings.preset)
     settings = replace(settings, family=family_name, steps=settings.steps or preset.steps)
-    sigmas = family_sigmas(models.model, _start(models.model, family, ready_made), settings.steps)
+    if family.distilled_steps:
+        pixels = round(settings.megapixels * MEGAPIXEL) or math.prod(job.size)
+        sigmas = family.levels(models.model, settings.steps, pixels)
+    else:
+        sigmas = family_sigmas(models.model, _start(models.model, family, ready_made), settings.steps)
     check_sigmas(sigmas.tolist(), guided=not family.distilled_steps)
     phrases = parse_phrases(settings.keep, settings.change)
     request = Request(

@@ -1,70 +1,38 @@
-"""One edit of a latent: check it, reserve its memory, have the host load the model, and run the loop."""
+"""One edit of a latent: reserve its memory, have the host load the model, and run the loop."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from itertools import chain
 from typing import NamedTuple
 
 import comfy.model_management
 import comfy.utils
-import torch
-from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from tqdm import tqdm
 
+from ..chained import chained_edit
 from ..departure import ANY_EDIT, ONE_SUBJECT, DepartureMask
 from ..draft import Draft
 from ..filters import resize
+from ..focus import Locate
 from ..masks import ConceptMask, OutlineMask
-from ..pictures.painted import check_thickness, read_areas
 from ..region import Region
-from ..sampler import Locate, Step, vico_edit
+from ..sampler import Step, vico_edit
 from ..schedule import Schedule, in_opposite_pairs, noise_draws
-from ..settings import METHODS, Effort
-from ..sides import Forgetting, Prediction, Replay, Side, mean_maps
-from .backdrop import Backdrop
-from .checks import check_concepts, check_latent, check_prediction, check_vae
+from ..sides import Forgetting, Prediction, Remembering, Side
+from .backdrop import Gradient
+from .checks import check_prediction
+from .edit import Edit, Layout, allowed_cells, checked_batch
 from .hooks.concept_stream import ConceptStream
-from .hooks.reference_cache import ReferenceCache, cache_bytes
-from .loading import Loaded, Run, prepare_model, with_model_loaded
-from .memory import memory_beside, with_reservation
-from .models.architectures import has_embedded_guidance
-from .models.decoder import Decoder
-from .models.families import FAMILIES, pick_family
-from .models.prompts import Conditioning, Prompt
+from .loading import Loaded, Run, with_model_loaded
+from .memory import memory_for_storing, with_reservation
 from .models.vae import pixel_size, rough_colours
 from .reference_probe import check_reads_references, probe_conditionings
 from .sigmas import check_sigmas
+from .skipping import Skipping, plan_skipping
 from .velocity import ModelSide
 
 KEPT_CONTRAST = 0.4  # in the live preview
-
-
-@dataclass(frozen=True)
-class Edit:
-    """All of an edit but its latent, noise and noise levels. The host caches it, so it holds no state of a run."""
-
-    model: ModelPatcher
-    source: Prompt
-    target: Prompt
-    backdrop: Backdrop | None
-    effort: Effort
-    guided: bool  # by CFG or by the model's own input
-
-    @property
-    def references(self) -> list[Tensor]:
-        return self.source.reference_latents() + self.target.reference_latents()
-
-
-class Layout(NamedTuple):
-    """A pass's `Sketch`, with its picture encoded and its masks at the latent's size."""
-
-    draft: Tensor | None = None
-    held: Tensor | None = None
-    subject: Tensor | None = None
-    forgotten: Tensor | None = None
-
-
 UNKNOWN = Layout()
 
 
@@ -73,90 +41,76 @@ class Trace(NamedTuple):
     free: Tensor  # that, and all that has moved without it, at the latent's size
     maps: list[Tensor]  # the last step's concept maps, the source's first
     path: list[Tensor]  # the latent after each step
-    sources: list[Prediction]  # for another edit of the same latent, with the same noise
 
 
-def prepare_edit(
-    model: ModelPatcher, source: Prompt, target: Prompt, backdrop: Backdrop | None, effort: Effort
-) -> Edit:
-    model = prepare_model(model)
-    if backdrop is None and target.reference_latents():  # or the reference's own backdrop would repaint the picture
-        family = FAMILIES[pick_family(model, "auto")]
-        backdrop = Backdrop(vae=None, alpha=family.alpha, tau=family.tau, method=METHODS["balanced"], task="replace")
-    if backdrop and backdrop.vae:
-        check_vae(model, backdrop.vae, "guidance: its vae")
-    if backdrop and backdrop.concepts:
-        check_concepts(model, backdrop.concepts.rows)
-    guided = has_embedded_guidance(model) or target.scale.text != 1
-    return Edit(model, source.for_model(model), target.for_model(model), backdrop, effort, guided)
+class Groundwork(NamedTuple):
+    """What all edits of one latent with one noise can share, whatever their targets."""
+
+    gradient: Gradient | None
+    sources: dict[tuple[float, int], Prediction]  # the source side's whole passes, filled by the first edit
+
+
+def lay_groundwork(edit: Edit, latent: Tensor) -> Groundwork:
+    backdrop = edit.backdrop
+    return Groundwork(
+        Gradient(backdrop, edit.model, latent) if backdrop and backdrop.vae and backdrop.alpha else None, {}
+    )
 
 
 def sample_edit(
-    edit: Edit, run: Run, sources: Sequence[Prediction] = (), layout: Layout = UNKNOWN
+    edit: Edit, run: Run, layout: Layout = UNKNOWN, groundwork: Groundwork | None = None
 ) -> tuple[Tensor, Trace]:
-    """The edited latent. `sources`, from an earlier trace, saves the source side's passes."""
-    run = _checked_batch(edit, run)
+    run = checked_batch(edit, run)
     check_sigmas(run.sigmas.tolist(), edit.guided)
-    allowed = _allowed(edit, run)
-    schedule = Schedule(run.sigmas.tolist(), **asdict(edit.effort))
+    allowed = allowed_cells(edit, run)
+    gradient, known = groundwork or lay_groundwork(edit, run.latent)
+    working = edit.model.model.memory_required(run.latent.shape)
+    # The gradient and the transformer take turns in the same memory.
+    reserved = max(0, gradient.bytes_on(edit.model.load_device) - working) if gradient else 0
+    skipping = plan_skipping(edit, len(run.latent), memory_for_storing(edit.model, working + reserved))
+    schedule = Schedule(run.sigmas.tolist(), **asdict(skipping.effort))
     if layout.forgotten is not None:
         schedule = replace(schedule, draws=2, draws_until=0.0)
 
-    cached = cache_bytes(edit.model, edit.references) if schedule.reference_refresh > 1 else 0
-    cache = ReferenceCache(schedule.reference_refresh) if cached else None
-    working = edit.model.model.memory_required(run.latent.shape)
-    decoder = None
-    if edit.backdrop and edit.backdrop.vae and edit.backdrop.alpha > 0:
-        decoder = Decoder(edit.backdrop.vae, edit.model.get_model_object("latent_format"))
-        working = max(working, decoder.fit(run.latent.shape[-2:], memory_beside(edit.model) - cached))
-
     def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
         z1 = loaded.run.latent.flatten(1, -3)
-        model_source, target = _sides(edit, loaded, cache)
-        source: Side = Replay(sources) if sources else model_source
+        model_source, target = _sides(edit, loaded, skipping)
+        # A source with references of its own must run its whole passes, to store their keys and values.
+        source: Side = (
+            Remembering(model_source, known) if groundwork and not edit.source.reference_latents() else model_source
+        )
         noise = _noise(loaded.run)
         if layout.forgotten is not None:
             source, noise = Forgetting(source, z1, layout.forgotten.to(z1)), in_opposite_pairs(noise)
         region = Region.of(allowed.to(z1), centred=edit.backdrop is not None and edit.backdrop.task == "add")
-        steps = vico_edit(
+        region = replace(region, early=edit.push * region.early)
+        steps = (chained_edit if schedule.chained else vico_edit)(
             z1,
             source,
             target,
             schedule,
             noise,
             _locate(edit, z1, region, layout.subject),
-            edit.backdrop.guide(z1, decoder, run.seed) if edit.backdrop else None,
+            edit.backdrop.guide(z1, gradient, run.seed) if edit.backdrop and gradient else None,
             region,
             _draft(loaded, layout, z1),
+            edit.backdrop.hold if edit.backdrop else 0.0,
         )
         return _follow(steps, schedule.steps, loaded)
 
-    conditionings: dict[str, Conditioning] = {}
-    for prompt in (edit.source, edit.target):
-        conditionings |= prompt.named() | probe_conditionings(edit.model, prompt)
-    options = with_reservation(edit.model.model_options, working + cached)
-    latent, trace = with_model_loaded(edit.model, conditionings, run, loop, options)
+    probes = probe_conditionings(edit.model, edit.source) | probe_conditionings(edit.model, edit.target)
+    options = with_reservation(edit.model.model_options, int(reserved + skipping.bytes))
+    latent, trace = with_model_loaded(edit.model, edit.conditionings | probes, run, loop, options)
     return latent.to(comfy.model_management.intermediate_device()), trace
 
 
-def _checked_batch(edit: Edit, run: Run) -> Run:
-    """One latent serves a batch of references."""
-    check_latent(edit.model, run.latent)
-    counts = {len(run.latent), *map(len, edit.references)}
-    if counts - {1, max(counts)}:
-        raise ValueError("latent and the reference latents hold different numbers of items. Give one, or as many.")
-    shape = (max(counts), *run.latent.shape[1:])
-    run = replace(run, latent=run.latent.expand(shape), noise=run.noise.expand(shape))
-    if edit.backdrop:
-        edit.backdrop.check(run.latent, pixel_size(edit.model, run.latent))
-    return run
-
-
-def _sides(edit: Edit, loaded: Loaded, cache: ReferenceCache | None) -> tuple[ModelSide, ModelSide]:
+def _sides(edit: Edit, loaded: Loaded, skipping: Skipping) -> tuple[ModelSide, ModelSide]:
     for prompt in (edit.source, edit.target):
         check_reads_references(loaded, prompt)
-    source = ModelSide(loaded, edit.source, edit.effort.cfg_until, cache)
-    target = replace(source, prompt=edit.target)
+    source = ModelSide(loaded, edit.source, edit.effort.cfg_until, skipping.skipper(loaded.model))
+    target = ModelSide(loaded, edit.target, edit.effort.cfg_until, skipping.skipper(loaded.model, edit.outlines))
+    if edit.references and edit.backdrop and edit.backdrop.hold:  # without a reference, guidance itself is the edit
+        source, target = replace(source, gives_unguided=True), replace(target, gives_unguided=True)
     if not (edit.backdrop and edit.backdrop.concepts):
         return source, target
     method = edit.backdrop.method
@@ -191,43 +145,23 @@ def _draft(loaded: Loaded, layout: Layout, z1: Tensor) -> Draft | None:
     return Draft(latent, None if layout.held is None else layout.held.to(z1))
 
 
-def _allowed(edit: Edit, run: Run) -> Tensor:
-    """Where the latent may change, by its own noise mask and by the guidance's."""
-    masks = [edit.backdrop.areas] if edit.backdrop else []
-    if run.noise_mask is not None:
-        masks.append(read_areas(run.noise_mask, "latent's noise mask"))
-        if masks[-1].painted is None:
-            raise ValueError("latent's noise mask is blank, so nothing may change. Paint it, or remove it.")
-    allowed = torch.ones(len(run.latent), 1, *run.latent.shape[-2:])
-    for areas in masks:
-        for index in range(len(allowed)):
-            mask = areas.at(index, tuple(pixel_size(edit.model, run.latent)))
-            if mask is not None:
-                check_thickness(mask, areas.name)
-                allowed[index] *= resize(mask, allowed.shape[-2:], "area")[0]
-    if not allowed.flatten(1).any(1).all():
-        raise ValueError("latent's noise mask and the guidance's mask do not overlap. Keep only one of them.")
-    return allowed
-
-
 def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, Trace]:
     """Take the steps, with the host's cancelling, progress and preview."""
     like, callback = loaded.run.latent, loaded.run.callback
-    path, sources = [], []
+    path = []
     for i, step in enumerate(tqdm(steps, total=count, disable=not comfy.utils.PROGRESS_BAR_ENABLED)):
         comfy.model_management.throw_exception_if_processing_interrupted()
         last = i == count - 1
         if i == 0 or last:  # looking waits for the GPU, and a NaN never leaves z
             check_prediction(step.z)
         path.append(step.z.view_as(like))
-        sources += step.sources
         if callback:  # SamplerCustomAdvanced gives the last preview as its denoised output
             callback(i, path[-1] if last else _faded(step).view_as(like), path[-1], count)
     device = comfy.model_management.intermediate_device()
     frames = [loaded.model.model.process_latent_out(z).to(device) for z in path]
-    maps = [side.to(device) for side in map(mean_maps, (step.sources, step.targets)) if side is not None]
+    maps = [side.to(device) for side in step.maps if side is not None]
     free = resize(step.edited, step.z.shape[-2:], "area").maximum(DepartureMask(like.flatten(1, -3))(step.z))
-    return path[-1], Trace(step.edited.to(device), free.to(device), maps, frames, sources)
+    return path[-1], Trace(step.edited.to(device), free.to(device), maps, frames)
 
 
 def _faded(step: Step) -> Tensor:

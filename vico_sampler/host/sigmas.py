@@ -1,5 +1,6 @@
 """The noise levels of a run, from the model's own table."""
 
+import math
 from itertools import pairwise
 
 import comfy.samplers
@@ -21,6 +22,22 @@ SHORT_STRIDE = 0.03
 
 def family_sigmas(model: ModelPatcher, start: float, steps: int) -> Tensor:
     return spaced_from(start, steps, model.get_model_object("model_sampling").sigmas.cpu())
+
+
+def simple_levels(model: ModelPatcher, steps: int, pixels: int) -> Tensor:
+    return comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), "simple", steps)
+
+
+def flux2_levels(model: ModelPatcher, steps: int, pixels: int) -> Tensor:
+    from comfy_extras.nodes_flux import Flux2Scheduler  # which would bring all the host's nodes to every import
+
+    side = math.isqrt(pixels)
+    return Flux2Scheduler.execute(steps, side, side)[0]
+
+
+def levels_below(sigmas: Tensor, level: float) -> Tensor:
+    """With none added, for a model that knows no others. The last step always stays."""
+    return sigmas[min(int((sigmas > level).sum()), len(sigmas) - 2) :]
 
 
 def scheduled_sigmas(model: ModelPatcher, scheduler: str, steps: int, start: int, level: float) -> Tensor:

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-import comfy.model_patcher
 import comfy.samplers
 import torch
+from comfy.model_patcher import set_model_options_post_cfg_function as after_cfg
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from torch import Tensor
 
+from ..settings import Scale
 from ..sides import Prediction
-from .hooks.chaining import ForwardHook, Options, with_forward_hooks, with_wrapper
+from .hooks.chaining import Options, with_forward_hooks, with_wrapper
 from .hooks.concept_stream import ConceptStream, MapRecorder
-from .hooks.kernels import exact_hooks
+from .hooks.token_skipping import TokenSkipper
 from .loading import Loaded
 from .models.prompts import Prompt
 
@@ -22,23 +23,30 @@ class ModelSide:
     loaded: Loaded
     prompt: Prompt
     cfg_until: float = 0.0
-    cache: ForwardHook | None = None
+    skipper: TokenSkipper | None = None
     stream: ConceptStream | None = None
     maps_every_draw: bool = False
+    gives_unguided: bool = False
 
-    def predict(self, z: Tensor, t: float, draw: int) -> Prediction:
-        watching = draw == 0 or self.maps_every_draw
+    def predict(self, z: Tensor, t: float, draw: int, cells: Tensor | None = None) -> Prediction:
+        watching = cells is None and (draw == 0 or self.maps_every_draw)
         recorder = MapRecorder(self.stream) if self.stream and watching else None
         x = z.unsqueeze(2) if self.loaded.run.latent.ndim == 5 else z
-        denoised = self._denoise(x, z.new_full([len(z)], t), t >= self.cfg_until, recorder)
-        return Prediction((z - denoised.view_as(z)) / t, recorder.maps(len(z)) if recorder else None)
+        guided = t >= self.cfg_until and self.prompt.scale != Scale(1.0)
+        denoised = self._denoise(x, z.new_full([len(z)], t), guided, cells, recorder)
+        v, unguided = (z - denoised.view(2, *z.shape)) / t
+        maps = recorder.maps(len(z)) if recorder else None
+        return Prediction(v, maps, unguided if guided and self.gives_unguided else None)
 
-    def _denoise(self, x: Tensor, sigma: Tensor, guided: bool, recorder: MapRecorder | None) -> Tensor:
+    def _denoise(
+        self, x: Tensor, sigma: Tensor, guided: bool, cells: Tensor | None, recorder: MapRecorder | None
+    ) -> Tensor:
+        """With CFG and without, stacked."""
         model, conds, scale = self.loaded.model.model, self.loaded.conds, self.prompt.scale
-        caption = conds[self.prompt.name]
-        negative = conds.get(f"{self.prompt.name}_negative")
-        options = self._options(recorder)
+        caption, negative = conds[self.prompt.name], conds.get(f"{self.prompt.name}_negative")
+        options = self._options(cells, recorder)
         if not guided or self.prompt.reference_negative is None:
+            options = after_cfg(options, lambda args: torch.stack([args["denoised"], args["cond_denoised"]]))
             cfg = scale.text if guided else 1.0
             return comfy.samplers.sampling_function(model, x, sigma, negative, caption, cfg, options)
 
@@ -46,14 +54,13 @@ class ModelSide:
         (with_caption,) = comfy.samplers.calc_cond_batch(model, [caption], x, sigma, options)
 
         def add_text_term(args: dict[str, Any]) -> Tensor:
-            return args["denoised"] + scale.text * (with_caption - args["cond_denoised"])
+            return torch.stack([args["denoised"] + scale.text * (with_caption - args["cond_denoised"]), with_caption])
 
-        options = comfy.model_patcher.set_model_options_post_cfg_function(self._options(None), add_text_term)
+        options = after_cfg(self._options(cells, None), add_text_term)
         reference_alone = conds["reference_negative"]
         return comfy.samplers.sampling_function(model, x, sigma, negative, reference_alone, scale.image, options)
 
-    def _options(self, recorder: MapRecorder | None) -> Options:
-        exact = exact_hooks(self.loaded.model)
+    def _options(self, cells: Tensor | None, recorder: MapRecorder | None) -> Options:
         calls = 0
 
         def run_singly(
@@ -68,8 +75,9 @@ class ModelSide:
                     outputs.append(torch.zeros_like(x))
                     continue
                 # Later calls come from CFG patches that perturb the model, and must not feed the maps or the cache.
-                own = [self.cache, recorder if index == 0 else None] if calls == 1 else []
-                hooks = [hook for hook in own if hook] + exact
+                skipping = self.skipper.hook(cells, perturbed=calls > 1) if self.skipper else None
+                own = [skipping, recorder if index == 0 and calls == 1 else None, self.loaded.compiled]
+                hooks = [hook for hook in own if hook]
                 alone = [cond if other == index else None for other in range(len(conds))]
                 outputs.append(executor(model, alone, x, sigma, with_forward_hooks(options, hooks))[index])
             return outputs

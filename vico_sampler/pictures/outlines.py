@@ -1,15 +1,21 @@
-"""A subject's outline, from concept maps that are only as fine as the model's tokens."""
+"""A subject's outline, from concept maps that are only as fine as the model's tokens, or on a blank ground."""
+
+import math
 
 import scipy.ndimage
 import torch
 from torch import Tensor
 
 from ..filters import blur, close, dilate, erode, resize
+from .change import cells
+from .inputs import BLANK
 
 LEVELS = 8  # of each channel, in the colour histograms
 DOUBT = 0.12  # of the subject's size: how far the rough outline may be out
 ROUNDS = 3
 SMALL_PART = 0.2  # of the largest
+FAINTEST = 0.01  # a mark on the blank ground
+GROUND = 1 / 32  # of a reference's side: the blank that stays round its subject, so that the outline can be seen
 
 
 def refine_outline(picture: Tensor, rough: Tensor) -> Tensor:
@@ -27,6 +33,14 @@ def refine_outline(picture: Tensor, rough: Tensor) -> Tensor:
         filled = scipy.ndimage.binary_fill_holes(close(likely * reach, 1)[0, 0].numpy())
         inside = _main_parts(torch.from_numpy(filled)[None, None]).float()
     return inside.bool()
+
+
+def clear_of_blank(reference: Tensor) -> Tensor:
+    """One coarse mask for a batch, of all but the blank ground round its subjects. If all is blank, all stays."""
+    marks = cells((reference - BLANK).abs().amax((0, 1), keepdim=True).gt(FAINTEST).float()).gt(0).float()
+    grown = dilate(marks, math.ceil(GROUND * marks.numel() ** 0.5))
+    filled = torch.from_numpy(scipy.ndimage.binary_fill_holes(grown[0, 0].numpy()))[None, None].float()
+    return filled if filled.any() else torch.ones_like(filled)
 
 
 def _frequencies(colours: Tensor, where: Tensor) -> Tensor:

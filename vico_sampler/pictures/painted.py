@@ -37,7 +37,7 @@ class Areas:
         return None if self.painted is None else fit_mask(self.painted[index % len(self.painted)], size, self.name)
 
     def stretched(self, size: tuple[int, ...]) -> bool:
-        return self.painted is not None and abs(_aspect(self.painted.shape) - _aspect(size)) > SAME_ASPECT
+        return self.painted is not None and not same_proportions(self.painted.shape, size)
 
 
 def read_areas(masks: Tensor | None, name: str) -> Areas:
@@ -160,6 +160,10 @@ def _without_specks(painted: Tensor) -> Tensor:
         speck = min(SPECK_SHARE * float(areas[1:].max()), max(3, SPECK_SIDE * max(painted.shape)) ** 2)
         part &= torch.from_numpy((areas > speck).numpy()[islands])
     return painted
+
+
+def same_proportions(a: tuple[int, ...], b: tuple[int, ...]) -> bool:
+    return abs(_aspect(a) - _aspect(b)) <= SAME_ASPECT
 
 
 def _aspect(size: tuple[int, ...]) -> float:

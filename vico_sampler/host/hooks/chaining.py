@@ -10,6 +10,7 @@ from torch import Tensor
 
 Options = dict[str, Any]
 Block = Callable[[dict[str, Any]], dict[str, Tensor]]
+BlockKey = tuple[str, int]
 Attention = Callable[..., Tensor]
 ForwardHook = Callable[[Options, Tensor, dict[str, Any]], None]  # (transformer options, latent, other model inputs)
 
@@ -37,7 +38,7 @@ def with_forward_hooks(model_options: Options, hooks: Iterable[ForwardHook]) -> 
     return with_wrapper(model_options, WrappersMP.APPLY_MODEL, wrapper)
 
 
-def around_block(options: Options, key: tuple[str, int], hook: Callable[[Block, dict[str, Any]], Any]) -> None:
+def around_block(options: Options, key: BlockKey, hook: Callable[[Block, dict[str, Any]], Any]) -> None:
     """Call `hook(block, args)` in place of a block, inside any replacement that is already there."""
     replacements = options.setdefault("patches_replace", {}).setdefault("dit", {})
     outer = replacements.get(key)
@@ -58,3 +59,8 @@ def around_attention(options: Options, hook: Callable[..., Tensor]) -> Options:
 
     options[ATTENTION] = override
     return options
+
+
+def token_axis(attention_keywords: dict[str, Any]) -> int:
+    """FLUX and Qwen hand attention their heads already split; SD3 and JoyAI do not."""
+    return 2 if attention_keywords.get("skip_reshape") else 1

@@ -17,7 +17,7 @@ from ...shares import weighted_shares
 from ..checks import UNHOOKABLE, hookable_architecture
 from ..models.architectures import model_config
 from ..models.concepts import Concepts
-from .chaining import ATTENTION, Attention, Block, Options, around_attention, around_block
+from .chaining import ATTENTION, Attention, Block, Options, around_attention, around_block, token_axis
 from .kernels import UNCOMPILED
 
 
@@ -125,7 +125,7 @@ class _Forward:
     ) -> Tensor:
         output = attention(q, k, v, *args, **kw)
         # Here and below, the second attention of an SD3.5 Medium block, over the image alone, is passed by.
-        axis = _token_axis(kw)
+        axis = token_axis(kw)
         self.picture = self.picture or [k.narrow(axis, *tokens), v.narrow(axis, *tokens), output.narrow(1, *tokens)]
         return output
 
@@ -144,7 +144,7 @@ class _Forward:
             return attention(q, k, v, heads, mask, **kw)
         keys, values, picture = self.picture
         self.picture = []
-        axis = _token_axis(kw)
+        axis = token_axis(kw)
         before = 0 if self.stream.architecture.text_first else 1  # the dummy image token
         after = q.shape[axis] - self.count - before
         q, k, v = (x.narrow(axis, before, self.count) for x in (q, k, v))
@@ -152,8 +152,3 @@ class _Forward:
         if scored:
             self.scores.append(output.float() @ picture.float().mT)
         return F.pad(output, (0, 0, before, after))
-
-
-def _token_axis(attention_keywords: dict[str, Any]) -> int:
-    """FLUX and Qwen hand attention their heads already split; SD3 does not."""
-    return 2 if attention_keywords.get("skip_reshape") else 1

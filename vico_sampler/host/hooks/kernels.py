@@ -13,20 +13,19 @@ from torch.fx.experimental import _config as shape_config
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..models.architectures import find_architecture
-from .chaining import ATTENTION, Attention, Block, ForwardHook, Options, around_attention, around_block
+from .chaining import ATTENTION, Attention, Block, BlockKey, ForwardHook, Options, around_attention, around_block
 
 UNCOMPILED = "vicoedit_uncompiled"  # in a block's arguments: too small a call to be worth a graph
 HOPPER = 9
 CUDNN_FIRST = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-def exact_hooks(model: ModelPatcher) -> list[ForwardHook]:
-    """Hooks that go innermost, after all others."""
-    compiling = model.model_options.get("torch_compile_kwargs")
-    architecture = find_architecture(model)
+def compiled_blocks(model: ModelPatcher) -> ForwardHook | None:
+    """If the model came through a compiling node."""
+    compiling, architecture = model.model_options.get("torch_compile_kwargs"), find_architecture(model)
     if not (compiling and architecture):
-        return []
-    return [CompiledBlocks(*architecture.blocks(model.get_model_object("diffusion_model")), compiling["backend"])]
+        return None
+    return CompiledBlocks(architecture.block_keys(model.get_model_object("diffusion_model")), compiling)
 
 
 def prefer_cudnn(model: ModelPatcher) -> None:
@@ -56,12 +55,13 @@ def cudnn_attention(
 class CompiledBlocks:
     """Compiles each kind of block around its attention call, which stays eager along with every hook on it.
 
-    So one set of graphs serves both sides, the concept stream and any prompt.
+    So one set of graphs serves both sides, any prompt and any choice of tokens.
     """
 
-    def __init__(self, double: int, single: int, backend: Any) -> None:
-        self.keys = [("double_block", i) for i in range(double)] + [("single_block", i) for i in range(single)]
-        self.backend = backend
+    def __init__(self, keys: list[BlockKey], compiling: dict[str, Any]) -> None:
+        self.keys = keys
+        # The graphs end at attention, and the number of tokens changes from pass to pass.
+        self.call = torch.compile(_call, **dict(compiling, fullgraph=False, dynamic=True))
 
     def __call__(self, options: Options, x: Tensor, inputs: dict[str, Any]) -> None:
         for key in self.keys:
@@ -76,7 +76,11 @@ class CompiledBlocks:
         steady[ATTENTION] = _EagerAttention(options)
         # A prompt's length that happens to equal another size must not be compiled in as that size.
         with shape_config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
-            return torch.compile(block, backend=self.backend, dynamic=True)({**args, "transformer_options": steady})
+            return self.call(block, {**args, "transformer_options": steady})
+
+
+def _call(block: Block, args: dict[str, Any]) -> dict[str, Tensor]:
+    return block(args)
 
 
 class _EagerAttention:

@@ -37,7 +37,9 @@ class Architecture:
     scoring: Scoring = UNPUBLISHED_SCORING
     tokenizer_class: str | None = None  # where one encoder's file serves several models, each with its own template
     patch_size: Callable[[Any], int] = lambda transformer: transformer.patch_size
+    width: Callable[[Any], int] = lambda transformer: transformer.txt_in.out_features
     text_first: bool = True  # in attention; text that comes last has no rows in the blocks' rotary table
+    prompt_holds_reference: bool = False  # as a vision encoder's rows, before the caption's
 
     def blocks(self, transformer: Any) -> tuple[int, int]:
         """How many double and single blocks can be hooked: none, where another engine stands in for the host's."""
@@ -45,6 +47,10 @@ class Architecture:
             len(getattr(transformer, name or "", ())) for name in (self.double_blocks, self.single_blocks)
         )
         return double, single
+
+    def block_keys(self, transformer: Any) -> list[tuple[str, int]]:
+        double, single = self.blocks(transformer)
+        return [("double_block", i) for i in range(double)] + [("single_block", i) for i in range(single)]
 
 
 FLUX1 = Architecture(
@@ -73,6 +79,7 @@ QWEN = Architecture(
     lambda config: config.get("joint_attention_dim", 3584),
     "transformer_blocks",
     tokenizer_class="QwenImageTokenizer",
+    prompt_holds_reference=True,
 )
 SD3 = Architecture(
     "SD3",
@@ -81,6 +88,7 @@ SD3 = Architecture(
     lambda config: config["context_embedder_config"]["params"]["in_features"],
     "joint_blocks",
     embed=lambda transformer, rows: transformer.context_embedder(rows),
+    width=lambda transformer: transformer.context_embedder.out_features,
 )
 LONGCAT = Architecture(
     "LongCat-Image",
@@ -98,6 +106,7 @@ MAGE_FLOW = Architecture(
     lambda config: config.get("joint_attention_dim", 2560),
     "transformer_blocks",
     tokenizer_class="MageFlowTokenizer",
+    prompt_holds_reference=True,
 )
 JOY_IMAGE = Architecture(
     "JoyAI-Image",
@@ -108,7 +117,9 @@ JOY_IMAGE = Architecture(
     embed=lambda transformer, rows: transformer.condition_embedder.text_embedder(rows),
     tokenizer_class="JoyImageTokenizer",
     patch_size=lambda transformer: transformer.patch_size[-1],
+    width=lambda transformer: transformer.img_in.out_channels,
     text_first=False,
+    prompt_holds_reference=True,
 )
 OMNIGEN2 = Architecture(
     "OmniGen2",

@@ -1,10 +1,13 @@
 """What each family of weights needs. A new family is one entry here and one in tests/test_families.py."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from comfy.model_patcher import ModelPatcher
+from torch import Tensor
 
 from ...settings import METHODS, PRESETS, Effort, Preset, Scale
+from ..sigmas import flux2_levels, simple_levels
 from .architectures import (
     BOOGU,
     FLUX1,
@@ -37,7 +40,9 @@ class Family:
     paper: Preset
     alpha: float = 0.5
     tau: float = 0.25
+    embedded_guidance: bool = False
     distilled_steps: int | None = None  # a few-step model's own, which hold in every preset
+    levels: Callable[[ModelPatcher, int, int], Tensor] = simple_levels  # for so many steps and pixels, if distilled
     references: int = 0
     vision: Vision | None = None  # the host's node that shows the text encoder the references
     reference_method: str | None = None
@@ -49,18 +54,21 @@ class Family:
 
     def preset(self, name: str) -> Preset:
         preset = self.paper if name == "paper" else PRESETS[name]
-        if self.distilled_steps:
-            return replace(preset, steps=self.distilled_steps, detail_steps=min(2, preset.detail_steps))
-        return preset
+        shorter = preset.embedded_steps if self.embedded_guidance else None
+        return replace(preset, steps=self.distilled_steps or shorter or preset.steps)
 
     def target(self, task: str, strength: float = 1.0) -> Scale:
         scale = {"replace": self.replace, "add": self.add, "remove": self.gentle}[task]
         # Any scale but 1 would turn on CFG in a model that was distilled without it.
         return scale if self.distilled_steps else replace(scale, text=scale.text * strength)
 
+    def push(self, strength: float) -> float:
+        """With no guidance to scale, `strength` scales the edit's own velocity while the layout is decided."""
+        return strength if self.distilled_steps else 1.0
+
 
 def _published(steps: int, draws: int) -> Preset:
-    return Preset(steps, Effort(draws=draws), METHODS["paper"])
+    return Preset(steps, Effort(draws=draws), Effort(draws=draws), METHODS["paper"])
 
 
 def _few_step(parent: Family, steps: int = 4) -> Family:
@@ -75,6 +83,7 @@ _KONTEXT = Family(
     add=Scale(6.0),
     start=0.98019,
     paper=_published(47, draws=3),
+    embedded_guidance=True,
     references=3,
 )
 _QWEN = Family(
@@ -101,8 +110,8 @@ _SD3 = Family(
 # Nothing is published for these. Each takes its nearest published relative's settings.
 _QWEN_2509 = replace(_QWEN, references=3, vision=qwen_edit_plus)
 _QWEN_2511 = replace(_QWEN_2509, reference_method=TIMESTEP_ZERO)
-_FLUX2 = replace(_KONTEXT, architecture=FLUX2)
-_OTHER = replace(_FLUX1_DEV, architecture=None)
+_FLUX2 = replace(_KONTEXT, architecture=FLUX2, levels=flux2_levels)
+_OTHER = replace(_FLUX1_DEV, architecture=None, embedded_guidance=False)
 
 
 def _from_template(architecture: Architecture, scale: Scale, steps: int, vision: Vision | None) -> Family:
@@ -127,7 +136,7 @@ FAMILIES = {
     "flux1-schnell": _few_step(_FLUX1_DEV),
     "flux2-dev": _FLUX2,
     "flux2-klein": _few_step(_FLUX2),
-    "flux2-klein-base": _FLUX2,
+    "flux2-klein-base": replace(_FLUX2, embedded_guidance=False),
     "qwen-image-edit": _QWEN,
     "qwen-image-edit-lightning": _few_step(_QWEN),
     "qwen-image-edit-2509": _QWEN_2509,
