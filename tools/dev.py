@@ -41,19 +41,21 @@ def parser() -> argparse.ArgumentParser:
 
     bench = commands.add_parser("bench", help="time the presets beside a literal port of the paper")
     bench.add_argument("part", nargs="?", choices=["presets", "counts", "nodes", "pictures", "jobs"], default="presets")
-    bench.add_argument("--model", choices=MODELS, help="default: full-size random weights on a GPU, else the miniature")
+    bench.add_argument(
+        "--model", choices=[*MODELS, "wide"], help="default: kontext on a GPU, and else wide or the miniature"
+    )
     bench.add_argument("--compile", action="store_true", help="also time each preset with compiled blocks")
     bench.add_argument("--fp8", action="store_true", help="store the transformer's weights in fp8")
     bench.add_argument("--vram", type=float, metavar="GIB", help="cap the GPU's memory")
 
     evaluate = commands.add_parser("evaluate", help="score presets, ablations and alternatives")
-    evaluate.add_argument("--model", choices=[*MODELS, "studio"], default="miniature")
+    evaluate.add_argument("--model", choices=[*MODELS, "true-cfg", "baked", "studio"], default="miniature")
     evaluate.add_argument("--vae", type=_path, help="the studio's autoencoder; default: stabilityai/sd-vae-ft-mse")
     evaluate.add_argument("--megapixels", type=float, nargs="+", default=[0.25], help="the studio's working sizes")
     evaluate.add_argument("--pairs", nargs="+", help="the studio's pairs; default: all")
     evaluate.add_argument("--cases", type=_count, help="default: 16 a row, or the whole manifest")
     evaluate.add_argument("--seed", type=int, default=1)
-    evaluate.add_argument("--rows", nargs="+", help="default: all, or the three presets with a manifest")
+    evaluate.add_argument("--rows", nargs="+", help="default: all on the miniature, and otherwise the presets")
     evaluate.add_argument("--tasks", nargs="+", choices=["replace", "add", "add across styles", "same kind", "remove"])
     evaluate.add_argument(
         "--manifest", type=_path, help="a CSV file of your own cases, scored with the paper's metrics"

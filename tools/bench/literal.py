@@ -20,7 +20,10 @@ from vicoedit.vico_sampler.host.models.concepts import encode_concepts
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
+from vicoedit.vico_sampler.host.models.vae import size_multiple
 from vicoedit.vico_sampler.phrases import parse_phrases
+from vicoedit.vico_sampler.pictures.framing import frame_reference
+from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 from vicoedit.vico_sampler.schedule import noise_draws, spaced_from
 
 
@@ -33,9 +36,8 @@ def literal_edit(
     kept = len(phrases.keep)
     encoder = PromptEncoder(model, clip, family)
     source = encoder.source(source_prompt, family.source).for_model(model)
-    target = encoder.target(prompt, family.replace, [vae.encode(reference)], [reference.movedim(-1, 1)]).for_model(
-        model
-    )
+    shown = frame_reference(reference.movedim(-1, 1), None, MEGAPIXEL, size_multiple(vae))
+    target = encoder.target(prompt, family.replace, [vae.encode(reference)], [shown]).for_model(model)
     latent = vae.encode(image)
     stream = ConceptStream(model, encode_concepts(clip, phrases), latent.shape[-2:], raw=True)
     decode = Decoder(vae, model.model.latent_format)

@@ -4,8 +4,10 @@ import copy
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy_extras.nodes_torch_compile import TorchCompileModel
 
 from vicoedit.vico_sampler.guidance import loss_and_gradient
@@ -17,41 +19,84 @@ from ..evaluation.models import Models
 from ..evaluation.rows import one_node
 from ..tables import markdown_table
 from .literal import literal_edit
-from .setup import build, machine, measure
+from .scripted import scripted
+from .setup import GPU, build, machine, measure, now
+from .tally import Pass, flops_of, tallying
 
-PRESETS = ("paper", "balanced", "fast")
-BASELINE = "literal port"
+PRESETS = ("paper", "exact", "balanced", "fast")
+NATIVE = f"stock sampler, {baselines.STEPS} steps"
+LITERAL = "literal port"
+SHARE = 0.25
 
 
 @torch.inference_mode()
 def main(options: Namespace) -> None:
-    description, models, case = build(options)
-    words = (case.source_prompt, case.prompt, case.keep, case.change)
-    runs: dict[str, Callable[[], object]] = {
-        f"stock sampler, {baselines.STEPS} steps": partial(baselines.resample, models, case),
-        BASELINE: partial(literal_edit, *models, case.source, case.reference, *words),
+    description, models, case = build(options, on_a_cpu="wide")
+    if options.model != "miniature":  # random weights find no words, and would change the whole picture
+        models = models._replace(model=scripted(models.model, SHARE))
+        description += f", with {SHARE:.0%} of the picture edited"
+    runs: dict[str, Callable[[Models], object]] = {
+        NATIVE: lambda models: baselines.resample(models, case),
+        LITERAL: partial(_literal, case=case),
     }
-    runs |= {name: partial(one_node, models, case, preset=name, restore_pixels=True) for name in PRESETS}
-    if options.compile:
-        compiled = TorchCompileModel.execute(models.model, "inductor")[0]
-        runs |= {f"{name}, compiled": partial(runs[name], model=compiled) for name in PRESETS}  # type: ignore[call-arg]
+    runs |= {name: partial(_preset, case=case, name=name, words=options.model == "miniature") for name in PRESETS}
     if options.vram:
-        del runs[BASELINE]  # it does not fit
-    measured = {name: (measure(run)[0], *measure(run)) for name, run in runs.items()}
+        del runs[LITERAL]  # it does not fit
+    flops = flops_of(models.model)
+    measured = {name: _measure(run, models) for name, run in runs.items()}
+    if options.compile:
+        compiled = models._replace(model=TorchCompileModel.execute(models.model, "inductor")[0])
+        measured |= {f"{name}, compiled": _measure(runs[name], compiled) for name in PRESETS}
+    native = measured[NATIVE]
     rows = [
         [
             name,
-            f"{cold:.1f}",
-            f"{warm:.1f}",
-            f"{measured[BASELINE][1] / warm:.2f}×" if BASELINE in runs else "",
-            f"{peak:.1f}",
+            f"{each.seconds:.1f}",
+            f"{each.in_transformer / each.seconds:.0%}",
+            f"{each.seconds / native.seconds:.2f}",
+            f"{flops(each.passes) / flops(native.passes):.2f}",
+            f"{each.peak:.1f}",
         ]
-        for name, (cold, warm, peak) in measured.items()
+        for name, each in measured.items()
     ]
-    print(f"Measured on {description}; {machine()}.\n")
-    print(markdown_table(["Run", "Cold, s", "Warm, s", "Against the literal port", "Peak, GiB"], rows))
+    header = ["Run", "Seconds", "In the transformer", "Time, in native edits", "FLOPs, likewise", "Peak, GiB"]
+    print(f"Measured on {description}; {machine()}.\n\n{markdown_table(header, rows)}")
     if models.vae.vae_dtype != torch.float32:
         print(f"\nThe {models.vae.vae_dtype} decoder gradient is {_gradient_error(models, case):.1%} from float32's.")
+
+
+class Measured(NamedTuple):
+    seconds: float
+    in_transformer: float
+    peak: float
+    passes: list[Pass]
+
+
+def _measure(run: Callable[[Models], object], models: Models) -> Measured:
+    """On a GPU a first run does the counting, whose hook would change the kernel. It also loads, tunes and compiles."""
+    (model, passes), spans = tallying(models.model), []
+    if GPU:
+        run(models._replace(model=model))
+        model = models.model.clone()
+
+    def timed(executor: WrapperExecutor, *args: Any, **kwargs: Any) -> Any:
+        started = now()
+        output = executor(*args, **kwargs)
+        spans.append(now() - started)
+        return output
+
+    model.add_wrapper(WrappersMP.DIFFUSION_MODEL, timed)
+    seconds, peak = measure(lambda: run(models._replace(model=model)))
+    return Measured(seconds, sum(spans), peak, passes)
+
+
+def _literal(models: Models, case: Case) -> object:
+    return literal_edit(*models, case.source, case.reference, case.source_prompt, case.prompt, case.keep, case.change)
+
+
+def _preset(models: Models, case: Case, name: str, words: bool) -> object:
+    blank = {} if words or name == "paper" else {"keep": "", "change": ""}
+    return one_node(models, case, preset=name, restore_pixels=True, **blank)
 
 
 def _gradient_error(models: Models, case: Case) -> float:

@@ -20,13 +20,25 @@ GIB = 2**30
 GPU = torch.cuda.is_available()
 CAPTIONS = ("a white mug on a wooden table by a brick wall", "a red teapot on a wooden table by a brick wall")
 WORDS = ("table, wall", "mug, teapot")
+# As small as a CPU needs, and wide enough that the transformer takes nearly all the time.
+WIDE = weights.FLUX1 | {
+    "hidden_size": 1024, "num_heads": 8, "depth": 3, "depth_single_blocks": 6, "context_in_dim": 64, "vec_in_dim": 4,
+}  # fmt: skip
+WIDE_SIDE = 384
 
 
-def build(options: Namespace) -> tuple[str, Models, Case]:
+def build(options: Namespace, on_a_cpu: str = "miniature") -> tuple[str, Models, Case]:
     """The model's description, the models, and an edit of the size that they work at."""
-    name = options.model or ("kontext" if GPU else "miniature")
+    name = options.model or ("kontext" if GPU else on_a_cpu)
     if name == "miniature":
         return "the miniature at 192²", load_models(name), miniature_case(1, 0, "replace")
+    if name == "wide":
+        model, small = weights.random_model("Flux", WIDE), load_models("miniature")
+        return (
+            f"a random FLUX of width {WIDE['hidden_size']} at {WIDE_SIDE}²",
+            small._replace(model=model),
+            random_case(WIDE_SIDE),
+        )
     if not GPU:
         raise ValueError(
             f"--model {name} needs a CUDA GPU. `bench counts` gives its calls, tokens and FLOPs without one."
