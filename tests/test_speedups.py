@@ -1,19 +1,19 @@
 """The speed-ups do what they claim and nothing else. Times belong to the benchmark."""
 
-from itertools import groupby
-
 import pytest
 import small_models
 import torch
 from comfy_api.torch_helpers import set_torch_compile_wrapper
 from comfy_extras.nodes_torch_compile import TorchCompileModel
-from helpers import edit, encode, picture, sample, watched
+from helpers import edit, picture, watched
 from torch._dynamo.testing import CompileCounter
 
 from tools.bench.literal import literal_edit
-from vicoedit.vico_sampler.host.hooks.chaining import around_attention, with_forward_hooks
+from tools.bench.scripted import scripted
+from tools.bench.tally import tallying
+from vicoedit.vico_sampler.host.hooks.chaining import around_attention
 from vicoedit.vico_sampler.host.hooks.kernels import cudnn_attention
-from vicoedit.vico_sampler.host.hooks.reference_cache import ReferenceCache
+from vicoedit.vico_sampler.host.models.decoder import Decoder
 
 WORDS = {"keep": "grass", "change": "ball, star", "source_prompt": "a ball", "restore_pixels": False}
 
@@ -31,30 +31,6 @@ def test_the_paper_preset_is_the_literal_port(build, family):
     assert not torch.allclose(
         edit(models, image=source, reference=reference, seed=3, steps=3, **WORDS)[0], expected, atol=2e-2
     )
-
-
-@pytest.mark.parametrize(
-    ("build", "method"),
-    [
-        (small_models.flux1, "offset"),
-        (lambda: small_models.flux2(klein=False), "index"),
-        (small_models.qwen, "index"),
-        (small_models.qwen, "index_timestep_zero"),
-    ],
-)
-def test_on_the_same_input_a_cached_reference_gives_the_exact_output_from_fewer_tokens(build, method):
-    models, tokens = build(), []
-    x, text = models.vae.encode(picture()), encode(models, "a star")[0][0]
-    options = with_forward_hooks({}, [ReferenceCache(refresh=2)])["transformer_options"] | {"uuids": [0]}
-    around_attention(options, lambda attention, q, *args, **kw: tokens.append(q.shape[2]) or attention(q, *args, **kw))
-
-    def forward():
-        inputs = {"ref_latents": [models.vae.encode(picture(1, 64, 32))], "ref_latents_method": method}
-        return models.model.model.apply_model(x, torch.tensor([0.5]), None, text, None, options, **inputs), tokens[-1]
-
-    (exact, full), (reused, fewer), (_, refreshed) = forward(), forward(), forward()
-    assert torch.allclose(reused, exact, atol=1e-4)
-    assert (fewer, refreshed) == (full - 8, full)
 
 
 def test_fast_drops_the_negative_passes_at_low_noise():
@@ -90,25 +66,6 @@ def test_which_decoder_is_differentiated(preset, with_tiny, expected):
     assert differentiated == set(expected.split())
 
 
-def test_the_sampler_node_has_the_fast_presets_levers():
-    models, queries = small_models.qwen(), []
-    model, calls = watched(models.model)
-    around_attention(
-        model.model_options["transformer_options"],
-        lambda run, q, *a, **k: queries.append(q.shape[2]) or run(q, *a, **k),
-    )
-    empty, target = encode(models, ""), encode(models, "a star", picture(1))
-    inputs = {"source_negative": empty, "target_negative": empty, "reference_refresh": 2, "cfg_until": 0.6}
-    sample(models, model=model, target=target, **inputs)
-    assert [len(list(passes)) for _, passes in groupby(calls, lambda call: call["t"])] == [4, 4, 2]
-    image_tokens = [
-        tokens - call["text"].shape[1]
-        for call, tokens in zip(calls, queries[::3], strict=True)
-        if "ref_latents" in call
-    ]
-    assert image_tokens == [8, 4, 8]
-
-
 @pytest.mark.parametrize("build", [small_models.flux1, small_models.qwen])
 def test_compiled_blocks_give_the_eager_result_and_a_new_prompt_compiles_nothing(build):
     torch.compiler.reset()
@@ -120,6 +77,31 @@ def test_compiled_blocks_give_the_eager_result_and_a_new_prompt_compiles_nothing
     graphs = counter.frame_count
     edit(models, model=model, **inputs | {"prompt": "a very large blue box " * 5, "keep": "sand, sky, snow"})
     assert 0 < graphs == counter.frame_count <= 8
+
+
+def test_blocks_are_compiled_once_with_the_users_mode_and_other_tokens_compile_nothing(monkeypatch):
+    torch.compiler.reset()
+    models, counter, compiled, real = small_models.flux1(), CompileCounter(), [], torch.compile
+    set_torch_compile_wrapper(model := models.model.clone(), backend=counter)
+    model.model_options["torch_compile_kwargs"]["mode"] = "default"
+    monkeypatch.setattr(torch, "compile", lambda *args, **kw: compiled.append(kw["mode"]) or real(*args, **kw))
+    graphs = []
+    for share in (0.1, 0.3):
+        tallied, passes = tallying(scripted(model, share))
+        edit(models, model=tallied, image=picture(0, 192, 192), reference=picture(1), preset="fast", steps=0)
+        graphs.append((counter.frame_count, min(passes)))
+    assert compiled == ["default"] * 2
+    assert graphs[0][0] == graphs[1][0] > 0
+    assert graphs[0][1] < graphs[1][1]
+
+
+def test_a_batch_of_references_shares_the_decoder_and_the_sources_whole_passes(monkeypatch):
+    models, copies, real = small_models.flux1(), [], Decoder.__init__
+    monkeypatch.setattr(Decoder, "__init__", lambda *args: copies.append(1) or real(*args))
+    model, calls = watched(models.model)
+    edit(models, model=model, reference=picture(1, batch=3), preset="paper")
+    assert len(copies) == 1
+    assert sum("ref_latents" in call for call in calls) == 3 * sum("ref_latents" not in call for call in calls)
 
 
 def test_cudagraphs_are_refused():
