@@ -34,7 +34,7 @@ class Forward:
     """One input through a model: a picture of 4×4 tokens, and a reference of 4×2 where the model reads one."""
 
     def __init__(self, name):
-        (build, method), self.queries = ARCHITECTURES[name], []
+        (build, method), self.queries, self.control = ARCHITECTURES[name], [], None
         self.model = build().model
         self.architecture, transformer = find_architecture(self.model), self.model.model.diffusion_model
         self.patch, self.depth = (
@@ -55,7 +55,7 @@ class Forward:
         options = with_forward_hooks({}, [hook] if hook else [])["transformer_options"] | {"uuids": [0]}
         self.queries.clear()
         t, options = torch.tensor([0.5]), around_attention(options, note)
-        return self.model.model.apply_model(self.x, t, None, self.text, None, options, **self.inputs)
+        return self.model.model.apply_model(self.x, t, None, self.text, self.control, options, **self.inputs)
 
     def blind_to(self, hidden, images):
         """The whole pass, in which nothing may read the `hidden` ones of its `images` tokens."""
@@ -80,10 +80,12 @@ def test_with_every_token_active_a_reused_reference_gives_the_whole_pass_from_fe
     assert set(forward.queries) == {(LIVE_PROMPT if forward.architecture.prompt_holds_reference else TEXT) + 16}
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_a_cut_picture_keeps_its_true_positions(name):
+@pytest.mark.parametrize(("name", "controlled"), [*((name, False) for name in ARCHITECTURES), ("flux1", True)])
+def test_a_cut_picture_keeps_its_true_positions(name, controlled):
     forward = Forward(name)
     forward.inputs = {}
+    if controlled:
+        forward.control = {"input": [torch.randn(1, 16, 64)], "output": [torch.randn(1, 16, 64)]}
     wanted = Box(*(forward.patch * edge for edge in (1, 3, 2, 4)))
     expected = forward.blind_to(set(range(16)) - {6, 7, 10, 11}, images=16)
     result = forward(TokenSkipper(forward.model, 1, forward.depth).hook(wanted.mask(forward.x.shape[-2:])))

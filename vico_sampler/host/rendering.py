@@ -40,7 +40,7 @@ class Sampled(NamedTuple):
 def render_passes(
     request: Request, passes: list[Pass], results: Tensor
 ) -> Iterator[tuple[Pass, Rendered, list[Tensor]]]:
-    """Encode all, sample all, and then decode one at a time. With each comes its last step's concept maps."""
+    """Encode all, sample all, and then decode one at a time. With each come its last concept maps."""
     if not passes:
         return
     latents = encode_pictures(request, passes, results)

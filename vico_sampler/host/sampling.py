@@ -37,24 +37,23 @@ UNKNOWN = Layout()
 
 
 class Trace(NamedTuple):
-    mask: Tensor  # the last step's, [batch, 1, any, any]
+    mask: Tensor  # the last whole pass's, [batch, 1, any, any]
     free: Tensor  # that, and all that has moved without it, at the latent's size
-    maps: list[Tensor]  # the last step's concept maps, the source's first
+    maps: list[Tensor]  # its concept maps, the source's first
     path: list[Tensor]  # the latent after each step
 
 
 class Groundwork(NamedTuple):
-    """What all edits of one latent with one noise can share, whatever their targets."""
+    """What all edits of one latent with one noise can share, whatever their targets. The source has no reference."""
 
     gradient: Gradient | None
     sources: dict[tuple[float, int], Prediction]  # the source side's whole passes, filled by the first edit
 
 
 def lay_groundwork(edit: Edit, latent: Tensor) -> Groundwork:
-    backdrop = edit.backdrop
-    return Groundwork(
-        Gradient(backdrop, edit.model, latent) if backdrop and backdrop.vae and backdrop.alpha else None, {}
-    )
+    if edit.backdrop and edit.backdrop.vae and edit.backdrop.alpha:
+        return Groundwork(Gradient(edit.backdrop, edit.model, latent), {})
+    return Groundwork(None, {})
 
 
 def sample_edit(
@@ -75,10 +74,7 @@ def sample_edit(
     def loop(loaded: Loaded) -> tuple[Tensor, Trace]:
         z1 = loaded.run.latent.flatten(1, -3)
         model_source, target = _sides(edit, loaded, skipping)
-        # A source with references of its own must run its whole passes, to store their keys and values.
-        source: Side = (
-            Remembering(model_source, known) if groundwork and not edit.source.reference_latents() else model_source
-        )
+        source: Side = Remembering(model_source, known) if groundwork else model_source
         noise = _noise(loaded.run)
         if layout.forgotten is not None:
             source, noise = Forgetting(source, z1, layout.forgotten.to(z1)), in_opposite_pairs(noise)

@@ -74,7 +74,7 @@ class ModelSide:
                 if cond is None:
                     outputs.append(torch.zeros_like(x))
                     continue
-                # Later calls come from CFG patches that perturb the model, and must not feed the maps or the cache.
+                # Later calls come from CFG patches that perturb the model, and must not feed the maps or the store.
                 skipping = self.skipper.hook(cells, perturbed=calls > 1) if self.skipper else None
                 own = [skipping, recorder if index == 0 and calls == 1 else None, self.loaded.compiled]
                 hooks = [hook for hook in own if hook]
