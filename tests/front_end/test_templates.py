@@ -3,6 +3,7 @@
 import base64
 import io
 import itertools
+from dataclasses import asdict
 
 import pytest
 from PIL import Image, ImageDraw
@@ -12,6 +13,7 @@ from miniature.cases import overlap, score
 from tools import pictures
 from tools.evaluation.cases import miniature_case
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
+from vicoedit.vico_sampler.settings import PRESETS, Effort
 
 from .screen import CASE, key_of, nodes_of, with_round_corners
 
@@ -29,6 +31,7 @@ KONTEXT = {
 }
 ADD = KONTEXT | {"task": "add", "change": "teapot"}
 MUG = "a mug on a wooden table by a brick wall"
+SCALES = {"source_scale": 1.5, "target_scale": 5.5}
 INTENDED = {
     "kontext_replace": KONTEXT | {"keep": "table, wall", "change": "mug, teapot", "strength": 1, "steps": 0, "seed": 0},
     "kontext_add": ADD,
@@ -46,8 +49,8 @@ INTENDED = {
     "qwen_lightning": KONTEXT | {"family": "qwen-image-edit-lightning", "steps": 0},
     "flux2_klein": KONTEXT | {"family": "flux2-klein"},
     "any_model": KONTEXT | {"family": "auto", "prompt": "", "source_prompt": "", "change": "", "reference": None},
-    "kontext_separate_nodes": {"steps": 33, "start": 0, "draws": 2, "source_scale": 1.5, "target_scale": 5.5},
-    "flowedit_path": {"steps": 28, "start": 24, "draws": 1, "n_min": 0, "source_scale": 1.5, "target_scale": 5.5},
+    "kontext_separate_nodes": SCALES | asdict(PRESETS["balanced"].effort) | {"steps": 17, "start": 0},
+    "flowedit_path": SCALES | asdict(Effort(draws=1)) | {"steps": 28, "start": 24, "cut_out": None},
 }
 BOXES = "Object.fromEntries(app.graph.nodes.map((node) => [node.id, Array.from(node.getBounding())]))"
 EXPORTED = "(id) => app.graph.getNodeById(id).serialize()"
@@ -88,7 +91,7 @@ def test_a_template_opens_whole(server, screen, name):
     (editor,) = nodes_of(prompt, "VicoEdit", "VicoEditSampler").values()
     assert {key: editor.get(key) for key in INTENDED[name]} == INTENDED[name]
 
-    for node in (node for node in template["nodes"] if node["type"] == "VicoEdit"):
+    for node in (node for node in template["nodes"] if node["type"].startswith("Vico")):
         exported = screen.page.evaluate(EXPORTED, node["id"])
         assert node["widgets_values"] == exported["widgets_values"]
         for side in ("inputs", "outputs"):
@@ -106,6 +109,14 @@ def test_a_template_opens_whole(server, screen, name):
         files = loader["properties"]["models"]
         assert all(file["url"].endswith(file["name"]) for file in files)
         assert all(file["name"].startswith(tuple(map(str, loader["widgets_values"]))) for file in files)
+
+
+def test_the_separate_nodes_skip_the_ground_of_the_picture_that_they_encode(screen):
+    screen.open("kontext_separate_nodes")
+    prompt = screen.prompt()
+    (sampler,) = nodes_of(prompt, "VicoEditSampler").values()
+    (reference,) = nodes_of(prompt, "ReferenceLatent").values()
+    assert sampler["cut_out"] == prompt[reference["latent"][0]]["inputs"]["pixels"]
 
 
 def test_missing_models_are_offered_for_download(screen):
