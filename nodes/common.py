@@ -51,7 +51,7 @@ def threshold_input() -> io.Input:
 
 def phrase_inputs() -> list[io.Input]:
     tooltips = {
-        "keep": "One or two things in the backdrop, separated by commas or new lines: table, wall.",
+        "keep": "Each large part of the backdrop, separated by commas or new lines: table, wall.",
         "change": "The old and the new subject, separated by commas or new lines: mug, teapot.",
     }
     return [io.String.Input(name, default="", multiline=True, tooltip=tooltip) for name, tooltip in tooltips.items()]

@@ -21,7 +21,7 @@ class VicoDPSGuidance(io.ComfyNode):
             display_name="VicoEdit DPS Guidance",
             category=CATEGORY,
             has_intermediate_output=True,
-            description="Holds everything outside the edit to the source, by following the decoder's gradient.",
+            description="Holds everything outside the edit to the source: in the latent, or through the decoder.",
             inputs=[
                 io.Vae.Input("vae", tooltip="The model's own VAE, or a tiny one of its family."),
                 io.Float.Input(

@@ -114,8 +114,8 @@ def widget_inputs() -> list[io.Input]:
             max=32,
             optional=True,
             advanced=True,
-            tooltip="Compute the whole picture on every nth step, and between them only the edit. 1 is exact; "
-            f"balanced and fast use {BALANCED.whole_every}.",
+            tooltip="Compute the whole picture on every nth step or chained draw, and between them only the edit. "
+            f"1 is exact; balanced and fast use {BALANCED.whole_every}.",
         ),
         io.Boolean.Input(
             "chained",

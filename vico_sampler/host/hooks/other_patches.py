@@ -47,7 +47,7 @@ def _refuse_stateful_patches(model: ModelPatcher) -> None:
         if present:
             raise ValueError(
                 f"model has {node} applied, which would answer one side of the edit from the other's cache. "
-                "Remove that node; the fast preset has caching of its own."
+                "Remove that node; balanced and fast have caching of their own."
             )
     if model.model_options.get("torch_compile_kwargs", {}).get("backend") == "cudagraphs":
         raise ValueError(
