@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..filters import blur, dilate, extend, magnitude, resize
+from ..filters import blur, dilate, erode, extend, magnitude, resize
 from .change import Change, cells, find_change
 from .framing import Box, Frame, bounds
 from .grain import add_grain
@@ -18,6 +18,7 @@ MOST_GAIN = 2.0
 TINT = 8  # cells each side
 MOST_DISAGREEMENT = 0.06  # between the coarse shapes of two passes, on average
 AGREEMENT = 0.04  # likewise, in one place; at twice this the first pass stays
+RIM = 4  # cells inside new content's outline
 SAME_COLOUR = 0.1
 SLACK = 0.02  # of the change's side, for the enlargement's own spread
 SURROUNDINGS = 0.5  # of the new content's side, on each side
@@ -109,8 +110,8 @@ def stitch_detail(
     new = cells(change.mask)
     tint = blur(new * cells(whole.picture(*split_alpha(sharp)) - drawn_before), TINT) / blur(new, TINT).clamp(min=1e-3)
     sharp[:, :3] -= resize(tint * new, frame.box.size)
-    # So do the shapes: a subject that fills the frame loses its tips.
-    agreeing = (2 - dilate(disagreement, 1) / AGREEMENT).clamp(0, 1)
+    # So does the outline: a subject that fills the frame loses its tips. Inside it, lettering may be put right.
+    agreeing = (2 - dilate(disagreement, 1) / AGREEMENT).clamp(0, 1).maximum(erode(cells(change.new_content), RIM))
     weight = resize(window * resize(agreeing, frame.size), frame.box.size) * frame.box.of(changed).gt(0)
     draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3].clamp(0, 1), weight), draft))
     return True
