@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
-from vicoedit.vico_sampler.departure import ANY_EDIT, ONE_SUBJECT
+from vicoedit.vico_sampler.departure import ANY_EDIT, ONE_SUBJECT, Departure
 from vicoedit.vico_sampler.filters import dilate, resize
-from vicoedit.vico_sampler.masks import changed_mask
+from vicoedit.vico_sampler.masks import OutlineMask, changed_mask
 from vicoedit.vico_sampler.phrases import Phrases, parse_phrases
 from vicoedit.vico_sampler.shares import mean_of_shares, weighted_shares
 
@@ -210,3 +212,12 @@ def test_standardised_shares_do_not_depend_on_any_blocks_scale():
     scores, scales = block_scores(2, 2), torch.tensor([1e-4, 1e-2, 10, 1e5]).view(4, 1, 1, 1, 1)
     plain, scaled = (weighted_shares(each, 2, standardise=True) for each in (scores, scales * scores))
     assert torch.allclose(plain, scaled, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_shade", [True, False])
+def test_a_detached_change_is_the_subjects_if_much_of_it_is_shade_though_its_clearest_cells_are_not(is_shade):
+    subject, apart = patch((4, 12), (2, 10)).bool(), patch((20, 23), (20, 30)).bool()
+    shaded = patch((20, 23), (25, 30)).bool() & is_shade
+    departure = Departure(clear=subject | patch((20, 22), (21, 23)).bool(), faint=subject | apart, shaded=shaded)
+    found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
+    assert torch.equal(found.bool(), subject | (apart & is_shade))

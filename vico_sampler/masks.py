@@ -12,6 +12,7 @@ from .phrases import Phrases
 
 NEAR = 0.5  # of the subject's size
 MOSTLY = 0.5
+LARGELY = 0.25
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,10 @@ class OutlineMask:
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
     near = dilate(marked.float(), subject_radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
-    shadows = hysteresis(departure.shaded, departure.clear, MOSTLY)
+    # A shadow's few clear cells may be those where its texture changes too, so its whole extent is asked as well.
+    shadows = hysteresis(departure.shaded, departure.clear, MOSTLY) | (
+        departure.clear & hysteresis(departure.shaded, departure.faint, LARGELY)
+    )
     return hysteresis((departure.clear & near) | shadows, departure.faint)
 
 
