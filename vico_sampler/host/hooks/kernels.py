@@ -61,7 +61,8 @@ class CompiledBlocks:
     def __init__(self, keys: list[BlockKey], compiling: dict[str, Any]) -> None:
         self.keys = keys
         # The graphs end at attention, and the number of tokens changes from pass to pass.
-        self.call = torch.compile(_call, **dict(compiling, fullgraph=False, dynamic=True))
+        settings: dict[str, Any] = compiling | {"fullgraph": False, "dynamic": True}
+        self.call = torch.compile(_call, **settings)
 
     def __call__(self, options: Options, x: Tensor, inputs: dict[str, Any]) -> None:
         for key in self.keys:
