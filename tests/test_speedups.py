@@ -38,7 +38,7 @@ def test_fast_drops_the_negative_passes_at_low_noise():
     edit(small_models.qwen(), model=model, reference=picture(1), preset="fast", steps=0, **WORDS)
     times = sorted({call["t"] for call in calls})
     assert [sum(call["t"] == t for call in calls) for t in times] == [
-        2 if t < 0.5 else 5 if t < 0.93 else 10 for t in times
+        2 if t < 0.5 else 5 if t < 0.96 else 10 for t in times
     ]
 
 

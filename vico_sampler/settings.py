@@ -79,7 +79,7 @@ _CHAINED = Effort(draws=2, chained=True)
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
     "balanced": Preset(
-        24,
+        28,
         replace(_EXACT, whole_every=4, reference_refresh=2),
         replace(_CHAINED, whole_every=4),
         detail_steps=6,
@@ -87,10 +87,10 @@ PRESETS = {
     ),
     "fast": Preset(
         12,
-        Effort(draws=2, draws_until=0.93, whole_every=4, reference_refresh=5, cfg_until=0.5),
+        Effort(draws=2, draws_until=0.96, whole_every=4, reference_refresh=5, cfg_until=0.5),
         replace(_CHAINED, whole_every=4, reference_refresh=3, cfg_until=0.5),
         detail_steps=3,
     ),
-    "exact": Preset(24, _EXACT, _CHAINED, detail_steps=6, embedded_steps=16),
+    "exact": Preset(28, _EXACT, _CHAINED, detail_steps=6, embedded_steps=16),
 }
 PRESET_NAMES = ["balanced", "fast", "paper", "exact"]
