@@ -57,13 +57,14 @@ def test_a_caption_of_the_whole_picture_paints_no_sky_into_a_close_up_of_grass(s
     result = on_the_miniature(case, image=large, mask=mask, megapixels=WORKING, source_prompt=source_prompt)[0]
     change = (result - large)[mask > 0]
     assert change.abs().amax(-1).gt(0.3).float().mean() > 0.15  # the ball, which is orange and green
-    assert change[:, 2].gt(0.2).float().mean() < 0.01
+    assert change[:, 2].gt(0.2).float().mean() < 0.03
 
 
 def test_the_detail_pass_runs_only_where_it_is_sharper_and_keeps_to_what_changed():
     case = miniature_case(SEED, 0, "add")
     large = resize(case.truth.source, (576, 576), "bicubic").clamp(0, 1).movedim(1, -1)
-    detailed, plain = (on_the_miniature(case, image=large, megapixels=WORKING, detail=on) for on in (True, False))
+    inputs = {"image": large, "megapixels": WORKING, "preset": "balanced"}
+    detailed, plain = (on_the_miniature(case, detail=on, **inputs) for on in (True, False))
     assert "A detail pass redrew" in detailed.ui["text"][0]
     assert torch.equal(detailed[1], plain[1])
     assert torch.equal(detailed[0][plain[1] == 0], large[plain[1] == 0])

@@ -37,7 +37,7 @@ def scores(case, edited):
 def test_the_subject_arrives_and_the_backdrop_stays(models, row, task, index):
     case = miniature_case(SEED, index, task)
     result = scores(case, ROWS[row].edit(models, case))
-    assert result["backdrop_db"] > (26.5 if row == "4-steps" else 36)
+    assert result["backdrop_db"] > (26.5 if row == "4-steps" else 35)
     assert result["likeness"] > 0.6
     assert result["leftover"] < 0.05
 

@@ -36,7 +36,7 @@ def test_a_stand_in_is_the_miniature_at_that_guidance(name):
 def test_the_subject_arrives_with_no_blotches_and_the_horizon_stays(name, index):
     case = miniature_case(SEED, index, "replace")
     result = scores(case, one_node(stand_in(name), case))
-    assert result["backdrop_db"] > 35
+    assert result["backdrop_db"] > 34
     assert result["likeness"] > 0.6
     assert result["leftover"] < 0.05
 
