@@ -11,6 +11,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 from tools.environment import OUTPUT, PINNED_HOSTS, ROOT, prepare  # noqa: E402
 
 MODELS = ["miniature", "kontext", "qwen"]
+PRESETS = ["paper", "exact", "balanced", "fast"]
 INSIDE = "VICOEDIT_DEV_READY"
 
 
@@ -44,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--model", choices=[*MODELS, "wide"], help="default: kontext on a GPU, and else wide or the miniature"
     )
+    bench.add_argument("--presets", nargs="+", choices=PRESETS, default=PRESETS, help="those to time; default: all")
     bench.add_argument("--compile", action="store_true", help="also time each preset with compiled blocks")
     bench.add_argument("--fp8", action="store_true", help="store the transformer's weights in fp8")
     bench.add_argument("--vram", type=float, metavar="GIB", help="cap the GPU's memory")

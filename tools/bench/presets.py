@@ -23,7 +23,6 @@ from .scripted import scripted
 from .setup import GPU, build, machine, measure, now
 from .tally import Pass, flops_of, tallying
 
-PRESETS = ("paper", "exact", "balanced", "fast")
 NATIVE = f"stock sampler, {baselines.STEPS} steps"
 LITERAL = "literal port"
 SHARE = 0.25
@@ -39,14 +38,15 @@ def main(options: Namespace) -> None:
         NATIVE: lambda models: baselines.resample(models, case),
         LITERAL: partial(_literal, case=case),
     }
-    runs |= {name: partial(_preset, case=case, name=name, words=options.model == "miniature") for name in PRESETS}
+    words = options.model == "miniature"
+    runs |= {name: partial(_preset, case=case, name=name, words=words) for name in options.presets}
     if options.vram:
         del runs[LITERAL]  # it does not fit
     flops = flops_of(models.model)
     measured = {name: _measure(run, models) for name, run in runs.items()}
     if options.compile:
         compiled = models._replace(model=TorchCompileModel.execute(models.model, "inductor")[0])
-        measured |= {f"{name}, compiled": _measure(runs[name], compiled) for name in PRESETS}
+        measured |= {f"{name}, compiled": _measure(runs[name], compiled) for name in options.presets}
     native = measured[NATIVE]
     rows = [
         [

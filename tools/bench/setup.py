@@ -22,9 +22,9 @@ CAPTIONS = ("a white mug on a wooden table by a brick wall", "a red teapot on a 
 WORDS = ("table, wall", "mug, teapot")
 # As small as a CPU needs, and wide enough that the transformer takes nearly all the time.
 WIDE = weights.FLUX1 | {
-    "hidden_size": 1024, "num_heads": 8, "depth": 2, "depth_single_blocks": 4, "context_in_dim": 64, "vec_in_dim": 4,
+    "hidden_size": 1024, "num_heads": 8, "depth": 4, "depth_single_blocks": 8, "context_in_dim": 64, "vec_in_dim": 4,
 }  # fmt: skip
-WIDE_SIDE = 384
+WIDE_SIDE = 320
 
 
 def build(options: Namespace, on_a_cpu: str = "miniature") -> tuple[str, Models, Case]:
