@@ -11,7 +11,7 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 from tools.environment import OUTPUT, PINNED_HOSTS, ROOT, prepare  # noqa: E402
 
 MODELS = ["miniature", "kontext", "qwen"]
-PRESETS = ["paper", "exact", "balanced", "fast"]
+PRESETS = ["paper", "exact", "balanced", "fast"]  # the pack cannot be imported before the environment exists
 INSIDE = "VICOEDIT_DEV_READY"
 
 

@@ -74,16 +74,14 @@ class Preset:
     embedded_steps: int | None = None  # guidance that is built in takes longer strides than true CFG
 
 
-_EXACT = Effort(draws=2, draws_until=0.86)
 _CHAINED = Effort(draws=2, chained=True)
+_EXACT = Preset(28, Effort(draws=2, draws_until=0.86), _CHAINED, detail_steps=6, embedded_steps=16)
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
-    "balanced": Preset(
-        28,
-        replace(_EXACT, whole_every=4, reference_refresh=2),
-        replace(_CHAINED, whole_every=4),
-        detail_steps=6,
-        embedded_steps=16,
+    "balanced": replace(
+        _EXACT,
+        effort=replace(_EXACT.effort, whole_every=4, reference_refresh=2),
+        short_effort=replace(_CHAINED, whole_every=4),
     ),
     "fast": Preset(
         12,
@@ -91,6 +89,6 @@ PRESETS = {
         replace(_CHAINED, whole_every=4, reference_refresh=3, cfg_until=0.5),
         detail_steps=3,
     ),
-    "exact": Preset(28, _EXACT, _CHAINED, detail_steps=6, embedded_steps=16),
+    "exact": _EXACT,
 }
 PRESET_NAMES = ["balanced", "fast", "paper", "exact"]
