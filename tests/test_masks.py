@@ -215,9 +215,9 @@ def test_standardised_shares_do_not_depend_on_any_blocks_scale():
 
 
 @pytest.mark.parametrize("is_shade", [True, False])
-def test_a_detached_change_is_the_subjects_if_much_of_it_is_shade_though_its_clearest_cells_are_not(is_shade):
-    subject, apart = patch((4, 12), (2, 10)).bool(), patch((20, 23), (20, 30)).bool()
-    shaded = patch((20, 23), (25, 30)).bool() & is_shade
-    departure = Departure(clear=subject | patch((20, 22), (21, 23)).bool(), faint=subject | apart, shaded=shaded)
+def test_a_detached_change_is_a_shadow_if_its_strong_middle_is_shade_whatever_its_wider_rim_is(is_shade):
+    subject, apart, middle = patch((4, 12), (2, 10)).bool(), patch((20, 26), (20, 30)).bool(), patch((22, 24), (22, 28))
+    shaded = apart & (middle.bool() == is_shade)
+    departure = Departure(subject | apart, subject | apart, shaded, colour_change=0.05 * apart + 0.2 * middle)
     found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
     assert torch.equal(found.bool(), subject | (apart & is_shade))

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from .filters import blur, erode, fit_linear, hysteresis, magnitude, median, resize
+from .filters import blur, erode, fit_linear, hysteresis, keeps_hue, magnitude, median, resize
 
 CORE_FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
 SMOOTHING = 0.08  # of the subject's size
 COLOUR_COMPONENTS = 3
 SHIFT_COMPONENTS = 8
 SMALL_RESIDUAL = 0.06  # in latent units
-SAME_HUE = 0.94  # the cosine between a change of colour and the colour itself, for the change to be light or shade
+SAME_HUE = 0.94  # a cosine, which allows for rough colours
 SHALLOW = 0.05  # the least share of the light that a shadow takes
 DEEP = 0.25  # a shadow that takes this much needs no other evidence
 DARK = 0.2  # a colour darker than this counts as this, or its noise would be shade
@@ -46,11 +45,12 @@ FAINT = Level(noise=2.5, peak=0.12)
 
 
 class Departure(NamedTuple):
-    """Boolean maps of one item."""
+    """Maps of one item, of which all but the last are boolean."""
 
     clear: Tensor  # surely changed
     faint: Tensor  # changed if it adjoins what is
     shaded: Tensor  # only lighter or darker
+    colour_change: Tensor  # how far
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class DepartureMask:
         threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
         core = strength > threshold
         if not core.any():
-            return Departure(core, core, core)
+            return Departure(core, core, core, torch.zeros_like(strength))
         # Its shadows and reflections are weak, but smooth where the model's noise is not.
         rest = inside & ~core
         radius = subject_radius(SMOOTHING, core)
@@ -90,22 +90,24 @@ class DepartureMask:
         faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
         # Smoothing spreads a strong edit over its quiet neighbours, and thins a narrow shadow to nothing.
         faint = core | erode(faint.float(), radius).bool() | _stands_out(magnitude(local), rest, FAINT)
-        depth = self._depth_of_shade(z1, z0_hat, rest)
-        return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0)
-
-    def _depth_of_shade(self, z1: Tensor, z0_hat: Tensor, rest: Tensor) -> Tensor:
-        """Judged against the colour that it falls on, since a shadow on a dark table barely moves the latent."""
-        if self.colours is None:
-            return torch.zeros(rest.shape)
-        before, after = (blur(resize(self.colours(z), z.shape[-2:]), 1) for z in (z1, z0_hat))
+        before, after = self._picture(z1), self._picture(z0_hat)
         change = after - before - median(after - before, rest)
-        depth = magnitude(change) / magnitude(before).clamp(min=DARK)
-        same_hue = F.cosine_similarity(change, before)[:, None].abs() > SAME_HUE
-        return depth * same_hue * (depth > max(CLEAR.noise * float(median(depth, rest)), SHALLOW))
+        depth = _depth_of_shade(before, change, rest)
+        return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0, magnitude(change))
+
+    def _picture(self, z: Tensor) -> Tensor:
+        return blur(resize(self.colours(z), z.shape[-2:]), 1) if self.colours else torch.zeros_like(z[:, :1])
 
     def _drift(self, shift: Tensor) -> Tensor:
         drift = median(shift)
         return drift * self.tolerance.drift / magnitude(drift).clamp(min=self.tolerance.drift)
+
+
+def _depth_of_shade(before: Tensor, change: Tensor, rest: Tensor) -> Tensor:
+    """Judged against the colour that it falls on, since a shadow on a dark table barely moves the latent."""
+    depth = magnitude(change) / magnitude(before).clamp(min=DARK)
+    least = max(CLEAR.noise * float(median(depth, rest)), SHALLOW)
+    return depth * keeps_hue(before, change, SAME_HUE) * (depth > least)
 
 
 def _stands_out(x: Tensor, rest: Tensor, level: Level) -> Tensor:

@@ -52,6 +52,11 @@ def magnitude(x: Tensor) -> Tensor:
     return x.square().mean(1, keepdim=True).sqrt()
 
 
+def keeps_hue(colour: Tensor, change: Tensor, cosine: float) -> Tensor:
+    """Where the change only makes the colour lighter or darker."""
+    return F.cosine_similarity(change, colour)[:, None].abs() > cosine
+
+
 def median(x: Tensor, where: Tensor | None = None) -> Tensor:
     """Of each channel of one item, shaped to broadcast. It is 0 if `where` holds nowhere."""
     values = x.flatten(2) if where is None else x[..., where[0, 0]]
@@ -60,12 +65,13 @@ def median(x: Tensor, where: Tensor | None = None) -> Tensor:
     return values.median(-1).values[..., None, None]
 
 
-def hysteresis(seeds: Tensor, support: Tensor, share: float = 0.0) -> Tensor:
-    """The connected parts of `support` in which more than `share` is seeds. Both are boolean, of one item."""
+def hysteresis(seeds: Tensor, support: Tensor, share: float = 0.0, weights: Tensor | None = None) -> Tensor:
+    """The connected parts of `support` in which seeds have more than `share` of the weight. Of one boolean item."""
     parts, _ = scipy.ndimage.label(support[0, 0].numpy(), np.ones((3, 3)))
     labels = torch.from_numpy(parts).long()
-    seeded = labels.flatten().bincount((seeds & support).flatten().float())
-    return (seeded > share * labels.flatten().bincount())[labels][None, None]
+    weights = support.float() if weights is None else support * weights
+    seeded, total = (labels.flatten().bincount(x.flatten()) for x in (seeds * weights, weights))
+    return (seeded > share * total)[labels][None, None]
 
 
 def fit_linear(x: Tensor, y: Tensor, where: Tensor, noise: float) -> Callable[[Tensor], Tensor]:

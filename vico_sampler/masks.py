@@ -12,7 +12,6 @@ from .phrases import Phrases
 
 NEAR = 0.5  # of the subject's size
 MOSTLY = 0.5
-LARGELY = 0.25
 
 
 @dataclass(frozen=True)
@@ -54,11 +53,9 @@ class OutlineMask:
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
     near = dilate(marked.float(), subject_radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
-    # A shadow's few clear cells may be those where its texture changes too, so its whole extent is asked as well.
-    shadows = hysteresis(departure.shaded, departure.clear, MOSTLY) | (
-        departure.clear & hysteresis(departure.shaded, departure.faint, LARGELY)
-    )
-    return hysteresis((departure.clear & near) | shadows, departure.faint)
+    # Cells count by how much they change, or the blurred rim of a recoloured patch would pass for shade.
+    shadows = hysteresis(departure.shaded, departure.faint, MOSTLY, departure.colour_change.square())
+    return hysteresis(departure.clear & (near | shadows), departure.faint)
 
 
 def changed_mask(shares: Tensor, phrases: Phrases, tau: float, size: Sequence[int]) -> Tensor:

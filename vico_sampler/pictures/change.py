@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..filters import blur, close, dilate, fit_linear, hysteresis, median, opened, resize
+from ..filters import blur, close, dilate, fit_linear, hysteresis, keeps_hue, median, opened, resize
 
 CELL = 4  # pixels
 STRONG = 0.08  # a difference that is new content, unless the source's texture shows through it
@@ -62,7 +62,7 @@ def find_change(before: Tensor, after: Tensor, free: Tensor) -> Change:
 def subject_of(change: Change, after: Tensor) -> Tensor:
     """New content in cells, without its shadows: what is only lighter or darker counts only where it is thick."""
     before, new = cells(change.before), cells(change.new_content).gt(0.5).float()
-    shade = F.cosine_similarity(cells(after) - before, before)[:, None].abs() > SAME_HUE
+    shade = keeps_hue(before, cells(after) - before, SAME_HUE)
     thickest = int(scipy.ndimage.distance_transform_cdt(new[0, 0].numpy()).max())
     return opened(new * ~shade, 1).maximum(opened(new, max(1, 2 * thickest // 3)))
 
