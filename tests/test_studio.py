@@ -30,7 +30,13 @@ def edited(pair, megapixels=SMALL, **inputs):
 
 @pytest.mark.parametrize(
     ("name", "inputs"),
-    [("long-shadow", WORDS), ("old-shadow", {}), ("reflection", WORDS | {"preset": "fast"}), ("floating", WORDS)],
+    [
+        ("long-shadow", WORDS),
+        ("long-shadow", {"true_cfg": True}),
+        ("old-shadow", {}),
+        ("reflection", WORDS | {"preset": "fast"}),
+        ("floating", WORDS),
+    ],
 )
 def test_shadows_and_reflections_arrive_and_the_backdrop_is_the_sources_own(name, inputs):
     pair = load_pair(name)

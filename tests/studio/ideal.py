@@ -78,9 +78,11 @@ def attention_block(args):
     return args
 
 
-def ideal_model(vae: VAE, pair: Pair, view: View = lambda: (None,) * 4, drift_seed: int = 0) -> ModelPatcher:
+def ideal_model(
+    vae: VAE, pair: Pair, view: View = lambda: (None,) * 4, drift_seed: int = 0, true_cfg: bool = False
+) -> ModelPatcher:
     """It answers at whatever size it is asked, for the whole picture or for the part that `view` gives."""
-    description = comfy.supported_models.Flux(CONFIG)
+    description = comfy.supported_models.Flux(CONFIG | {"guidance_embed": not true_cfg})
     description.set_inference_dtype(torch.float32, None)
     model = description.get_model({})
     model.latent_format = latent_format(vae)

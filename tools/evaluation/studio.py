@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -18,25 +18,34 @@ from studio.ideal import SUBJECT_WORD, ideal_clip, ideal_model
 from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mistake
 from studio.scores import score, score_grain
 from vicoedit.nodes import VicoEdit
+from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.pictures.framing import Box, plan_frame
 from vicoedit.vico_sampler.pictures.passes import Scene
+from vicoedit.vico_sampler.settings import Scale
 
 from .. import pictures, weights
 from ..host import run_node
 from ..tables import markdown_table
+from .models import STAND_IN_FAMILIES
 from .report import Scores
 from .restore import restored
 
 WORDS = {"keep": "table, wall", "change": SUBJECT_WORD}
 LARGE = (2688, 3456)  # three times the pairs' own size
+# The editor is right as it is, so guiding its reference would only overshoot.
+TRUE_CFG = replace(STAND_IN_FAMILIES["true-cfg"], replace=Scale(7.5, image=1.0))
 
 
-def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, **inputs: Any) -> Tensor:
+def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, true_cfg: bool = False, **inputs: Any) -> Tensor:
     """`seed` also draws the editor's drift. The editor never looks at the reference."""
     # The editor is told which part of the picture the node framed last.
-    with patch.object(Scene, "picture", autospec=True, side_effect=Scene.picture) as framed:
+    with (
+        patch.object(Scene, "picture", autospec=True, side_effect=Scene.picture) as framed,
+        patch.dict(FAMILIES, {"true-cfg": TRUE_CFG}),
+    ):
         defaults = {
-            "model": ideal_model(vae, pair, partial(_last_view, framed, pair), seed),
+            "model": ideal_model(vae, pair, partial(_last_view, framed, pair), seed, true_cfg),
+            "family": "true-cfg" if true_cfg else "auto",
             "clip": ideal_clip(),
             "image": pair.before.movedim(1, -1),
             "reference": pair.after.movedim(1, -1),
@@ -68,6 +77,7 @@ ROWS = {
     "words": Row(partial(ideal_edit, **WORDS)),
     "no-words": Row(ideal_edit),
     "fast": Row(partial(ideal_edit, preset="fast", **WORDS)),
+    "true-cfg": Row(partial(ideal_edit, true_cfg=True, **WORDS)),
     "detail": Row(partial(ideal_edit, detail=True, **WORDS)),
     "mistake": Row(lambda vae, pair, *size_and_seed: ideal_edit(vae, with_mistake(pair), *size_and_seed, **WORDS)),
     "resized-answer": Row(resized_answer),
