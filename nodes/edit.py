@@ -66,7 +66,7 @@ class VicoEdit(io.ComfyNode):
                     options=PRESET_NAMES,
                     default=Settings.preset,
                     tooltip="balanced suits most edits, and fast takes fewer steps. Both compute only the edit "
-                    "where they can; exact is balanced with every pass whole. paper reproduces the paper.",
+                    "where they can; exact is balanced without approximations. paper reproduces the paper.",
                 ),
                 seed_input(),
                 io.Float.Input(

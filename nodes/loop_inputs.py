@@ -105,7 +105,8 @@ def widget_inputs() -> list[io.Input]:
             step=0.01,
             optional=True,
             advanced=True,
-            tooltip=f"Below this noise level, skip the negative passes. 0 is exact; fast uses {FAST.cfg_until}.",
+            tooltip="Below this noise level, skip the negative passes. "
+            f"0 is exact; balanced and fast use {BALANCED.cfg_until}.",
         ),
         io.Int.Input(
             "whole_every",

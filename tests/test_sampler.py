@@ -1,6 +1,7 @@
 """The loop on Gaussian data, whose velocity has a closed form."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from scipy.integrate import solve_ivp
 
 from vicoedit.vico_sampler import DepartureMask, Region, Schedule, noise_draws, vico_edit
 from vicoedit.vico_sampler.schedule import spaced_from
+from vicoedit.vico_sampler.sides import Prediction
 
 SHAPE = torch.Size([1, 4, 16, 16])
 
@@ -21,10 +23,10 @@ def gaussian(mean, std):
     return velocity
 
 
-def run(z1, source, target, steps=200, start=1.0, region=None, **schedule):
+def run(z1, source, target, steps=200, start=1.0, region=None, hold=0.0, **schedule):
     times = torch.linspace(start, 0, steps + 1).tolist()
-    noise = noise_draws(0, z1.shape)
-    return list(vico_edit(z1, source, target, Schedule(times, **schedule), noise, DepartureMask(z1), region=region))
+    schedule, noise = Schedule(times, **schedule), noise_draws(0, z1.shape)
+    return list(vico_edit(z1, source, target, schedule, noise, DepartureMask(z1), region=region, hold=hold))
 
 
 def test_a_shifted_gaussian_is_reached():
@@ -39,6 +41,29 @@ def test_between_gaussians_of_two_widths_the_draws_average_to_the_expected_ode()
     expected = solve_ivp(lambda t, z: target(z - t * x, t) - source((1 - t) * x, t), (1, 0), x, rtol=1e-6).y[:, -1]
     z = run(z1, source, target, draws=16)[-1].z
     assert (z.flatten() - torch.from_numpy(expected)).square().mean().sqrt() < 0.02
+
+
+def with_true_cfg(velocity):
+    return SimpleNamespace(predict=lambda z, t, *_: Prediction(velocity(z, t), unguided=velocity(z, t)))
+
+
+def test_with_true_cfg_a_wild_first_guess_is_outgrown():
+    def target(z, t):
+        return gaussian(12 if t > 0.85 else 2, 0.5)(z, t)
+
+    z1 = 0.5 * torch.randn(SHAPE)
+    kept, outgrown = (run(z1, gaussian(0, 0.5), side)[-1].z - z1 for side in (target, with_true_cfg(target)))
+    assert kept.min() > 2.5
+    assert (outgrown - 2).abs().max() < 0.1
+
+
+def test_with_true_cfg_a_faint_change_is_held_back_at_high_noise_and_still_arrives():
+    z1, change = torch.zeros(1, 4, 32, 32), torch.zeros(1, 4, 32, 32)
+    change[..., 4:12, 4:12], change[..., 12:20, 4:12] = 2, 0.3
+    steps = run(z1, gaussian(0, 0.5), with_true_cfg(gaussian(change, 0.5)), hold=1.0)
+    subject, shadow = (steps[49].z / (0.25 * change))[0, 0, [8, 16], 8]  # at t = 0.75, as shares of their due
+    assert subject > 0.95 > 0.6 > shadow
+    assert torch.allclose(steps[-1].z, change, atol=0.02)
 
 
 def test_equal_sides_return_the_source_exactly():

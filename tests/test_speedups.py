@@ -33,12 +33,13 @@ def test_the_paper_preset_is_the_literal_port(build, family):
     )
 
 
-def test_fast_drops_the_negative_passes_at_low_noise():
+@pytest.mark.parametrize(("preset", "cfg", "draws"), [("fast", 0.5, 0.96), ("balanced", 0.5, 0.86), ("exact", 0, 0.86)])
+def test_how_far_down_a_preset_takes_negative_passes_and_second_draws(preset, cfg, draws):
     model, calls = watched(small_models.qwen().model)
-    edit(small_models.qwen(), model=model, reference=picture(1), preset="fast", steps=0, **WORDS)
+    edit(small_models.qwen(), model=model, reference=picture(1), preset=preset, steps=0, **WORDS)
     times = sorted({call["t"] for call in calls})
     assert [sum(call["t"] == t for call in calls) for t in times] == [
-        2 if t < 0.5 else 5 if t < 0.96 else 10 for t in times
+        2 if t < cfg else 5 if t < draws else 10 for t in times
     ]
 
 

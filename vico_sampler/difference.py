@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from .filters import blur, magnitude
 from .sides import Prediction
-
-SUBJECT = 0.35  # of the largest departure: from here on, a cell is wholly the old subject's or the new one's
+from .subjects import surely_subjects
 
 
 def difference(
@@ -23,10 +21,4 @@ def difference(
     if targets[0].unguided is None:
         return v
     plain = computed * torch.stack([tar.plain - src.plain for src, tar in pairs]).mean(0)
-    return plain.lerp(v, subjects(offset - t * plain))
-
-
-def subjects(departure: Tensor) -> Tensor:
-    """From 0 to 1, [batch, 1, height, width]. Shadows, reflections and drift depart less than subjects do."""
-    strength = blur(magnitude(departure), 1)
-    return (strength / (SUBJECT * strength.amax((2, 3), keepdim=True)).clamp(min=1e-6)).clamp(max=1).square()
+    return plain.lerp(v, surely_subjects(offset - t * plain))

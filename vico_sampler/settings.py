@@ -71,16 +71,15 @@ class Preset:
     short_effort: Effort  # where there are few steps
     method: Method = METHODS["balanced"]
     detail_steps: int = 0
-    embedded_steps: int | None = None  # guidance that is built in takes longer strides than true CFG
 
 
 _CHAINED = Effort(draws=2, chained=True)
-_EXACT = Preset(28, Effort(draws=2, draws_until=0.86), _CHAINED, detail_steps=6, embedded_steps=16)
+_EXACT = Preset(16, Effort(draws=2, draws_until=0.86), _CHAINED, detail_steps=6)
 # Each model family adds a `paper` preset of its own.
 PRESETS = {
     "balanced": replace(
         _EXACT,
-        effort=replace(_EXACT.effort, whole_every=4, reference_refresh=2),
+        effort=replace(_EXACT.effort, whole_every=4, reference_refresh=2, cfg_until=0.5),
         short_effort=replace(_CHAINED, whole_every=4),
     ),
     "fast": Preset(

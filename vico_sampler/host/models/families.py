@@ -40,7 +40,6 @@ class Family:
     paper: Preset
     alpha: float = 0.5
     tau: float = 0.25
-    embedded_guidance: bool = False
     distilled_steps: int | None = None  # a few-step model's own, which hold in every preset
     levels: Callable[[ModelPatcher, int, int], Tensor] = simple_levels  # for so many steps and pixels, if distilled
     references: int = 0
@@ -54,8 +53,7 @@ class Family:
 
     def preset(self, name: str) -> Preset:
         preset = self.paper if name == "paper" else PRESETS[name]
-        shorter = preset.embedded_steps if self.embedded_guidance else None
-        return replace(preset, steps=self.distilled_steps or shorter or preset.steps)
+        return replace(preset, steps=self.distilled_steps or preset.steps)
 
     def target(self, task: str, strength: float = 1.0) -> Scale:
         scale = {"replace": self.replace, "add": self.add, "remove": self.gentle}[task]
@@ -83,7 +81,6 @@ _KONTEXT = Family(
     add=Scale(6.0),
     start=0.98019,
     paper=_published(47, draws=3),
-    embedded_guidance=True,
     references=3,
 )
 _QWEN = Family(
@@ -111,7 +108,7 @@ _SD3 = Family(
 _QWEN_2509 = replace(_QWEN, references=3, vision=qwen_edit_plus)
 _QWEN_2511 = replace(_QWEN_2509, reference_method=TIMESTEP_ZERO)
 _FLUX2 = replace(_KONTEXT, architecture=FLUX2, levels=flux2_levels)
-_OTHER = replace(_FLUX1_DEV, architecture=None, embedded_guidance=False)
+_OTHER = replace(_FLUX1_DEV, architecture=None)
 
 
 def _from_template(architecture: Architecture, scale: Scale, steps: int, vision: Vision | None) -> Family:
@@ -136,7 +133,7 @@ FAMILIES = {
     "flux1-schnell": _few_step(_FLUX1_DEV),
     "flux2-dev": _FLUX2,
     "flux2-klein": _few_step(_FLUX2),
-    "flux2-klein-base": replace(_FLUX2, embedded_guidance=False),
+    "flux2-klein-base": _FLUX2,
     "qwen-image-edit": _QWEN,
     "qwen-image-edit-lightning": _few_step(_QWEN),
     "qwen-image-edit-2509": _QWEN_2509,

@@ -1,0 +1,24 @@
+"""Which cells are the old subject's or the new one's, by how far they depart from the source."""
+
+from torch import Tensor
+
+from .filters import blur, magnitude
+
+SUBJECT = 0.35  # of the largest departure: from here on, a cell is wholly a subject's
+SHARPER = 3  # a power, which leaves little of what is only partly a subject's
+SHADOWS_FROM = 0.7  # above this noise level, a faint departure is more often a whim than a shadow
+
+
+def subjects(departure: Tensor) -> Tensor:
+    """From 0 to 1, [batch, 1, height, width]. Shadows, reflections and drift depart less than subjects do."""
+    strength = blur(magnitude(departure), 1)
+    return (strength / (SUBJECT * strength.amax((2, 3), keepdim=True)).clamp(min=1e-6)).clamp(max=1).square()
+
+
+def surely_subjects(departure: Tensor) -> Tensor:
+    return subjects(departure) ** SHARPER
+
+
+def only_subjects(z0_hat: Tensor, z1: Tensor, hold: float) -> Tensor:
+    """For an estimate that later draws build on, where one draw's whim about the backdrop would become their fact."""
+    return z1.lerp(z0_hat, 1 - hold * (1 - surely_subjects(z0_hat - z1)))
