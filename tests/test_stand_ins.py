@@ -1,6 +1,7 @@
 """True CFG and few-step sampling: on the miniature's two stand-ins, and the levels that real families are given."""
 
 from functools import cache
+from statistics import mean
 
 import pytest
 import small_models as small
@@ -32,13 +33,15 @@ def test_a_stand_in_is_the_miniature_at_that_guidance(name):
     assert torch.allclose(stand_in(name).model.model.diffusion_model(x, t, text), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "index"), [("true-cfg", 17), ("true-cfg", 14), ("baked", 12), ("baked", 20)])
-def test_the_subject_arrives_with_no_blotches_and_the_horizon_stays(name, index):
-    case = miniature_case(SEED, index, "replace")
-    result = scores(case, one_node(stand_in(name), case))
-    assert result["backdrop_db"] > 34
-    assert result["likeness"] > 0.6
-    assert result["leftover"] < 0.05
+@pytest.mark.parametrize("name", BAKED_GUIDANCE)
+def test_the_subject_arrives_with_no_blotches_and_the_horizon_stays(name):
+    """Likeness is a mean, since a few subjects in a hundred come out with their colours swapped."""
+    cases = [miniature_case(SEED, index, "replace") for index in range(12, 24)]
+    results = [scores(case, one_node(stand_in(name), case)) for case in cases]
+    assert mean(each["likeness"] for each in results) > 0.65
+    assert mean(each["backdrop_db"] for each in results) > 37
+    assert min(each["backdrop_db"] for each in results) > 34
+    assert max(each["leftover"] for each in results) < 0.05
 
 
 def test_a_few_step_model_places_a_subject_and_removes_one():

@@ -58,7 +58,7 @@ def vico_edit(
         z0_hat = z - t * v
         sight = focus.look(t, z0_hat, (mean_maps(sources), mean_maps(targets)), cells, sight)
         z = z + (t_next - t) * v
-        if targets[0].unguided is not None and draft is None and not sampling:
+        if targets[0].unguided is not None and draft is None and not sampling:  # true CFG is deciding the layout
             z = _outgrow(z, z1, only_subjects(z0_hat, z1, hold) if t > SHADOWS_FROM else z0_hat, t, t_next)
         if guide is not None:
             z = z + guide(z0_hat, sight.edited, region.whole, t - t_next)
