@@ -221,3 +221,11 @@ def test_a_detached_change_is_a_shadow_if_its_strong_middle_is_shade_whatever_it
     departure = Departure(subject | apart, subject | apart, shaded, colour_change=0.05 * apart + 0.2 * middle)
     found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
     assert torch.equal(found.bool(), subject | (apart & is_shade))
+
+
+def test_a_detached_shadow_is_found_though_only_a_third_of_it_reads_as_shade_and_its_clear_cells_do_not():
+    subject, apart = patch((4, 12), (2, 10)).bool(), patch((20, 23), (18, 30)).bool()
+    clear, shaded = subject | patch((21, 23), (20, 21)).bool(), patch((20, 21), (18, 30)).bool()
+    departure = Departure(clear, subject | apart, shaded, colour_change=0.1 * apart)
+    found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
+    assert torch.equal(found.bool(), subject | apart)

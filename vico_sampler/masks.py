@@ -54,7 +54,9 @@ def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
     """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
     near = dilate(marked.float(), subject_radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
     # Cells count by how much they change, or the blurred rim of a recoloured patch would pass for shade.
-    shadows = hysteresis(departure.shaded, departure.faint, MOSTLY, departure.colour_change.square())
+    # Those that are merely faint do not count: on gravel, much of a shadow has no hue that can be told.
+    weights = departure.colour_change.square() * (departure.shaded | departure.clear)
+    shadows = hysteresis(departure.shaded, departure.faint, MOSTLY, weights)
     return hysteresis(departure.clear & (near | shadows), departure.faint)
 
 
