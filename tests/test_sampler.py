@@ -23,10 +23,10 @@ def gaussian(mean, std):
     return velocity
 
 
-def run(z1, source, target, steps=200, start=1.0, region=None, hold=0.0, **schedule):
+def run(z1, source, target, steps=200, start=1.0, region=None, **schedule):
     times = torch.linspace(start, 0, steps + 1).tolist()
     schedule, noise = Schedule(times, **schedule), noise_draws(0, z1.shape)
-    return list(vico_edit(z1, source, target, schedule, noise, DepartureMask(z1), region=region, hold=hold))
+    return list(vico_edit(z1, source, target, schedule, noise, DepartureMask(z1), region=region))
 
 
 def test_a_shifted_gaussian_is_reached():
@@ -57,13 +57,13 @@ def test_with_true_cfg_a_wild_first_guess_is_outgrown():
     assert (outgrown - 2).abs().max() < 0.1
 
 
-def test_with_true_cfg_a_faint_change_is_held_back_at_high_noise_and_still_arrives():
+def test_with_true_cfg_a_faint_change_beside_the_subject_takes_eulers_own_steps():
     z1, change = torch.zeros(1, 4, 32, 32), torch.zeros(1, 4, 32, 32)
-    change[..., 4:12, 4:12], change[..., 12:20, 4:12] = 2, 0.3
-    steps = run(z1, gaussian(0, 0.5), with_true_cfg(gaussian(change, 0.5)), hold=1.0)
-    subject, shadow = (steps[49].z / (0.25 * change))[0, 0, [8, 16], 8]  # at t = 0.75, as shares of their due
-    assert subject > 0.95 > 0.6 > shadow
-    assert torch.allclose(steps[-1].z, change, atol=0.02)
+    change[..., 4:12, 4:12], change[..., 12:20, 4:12] = 2, 0.2
+    target = gaussian(change, 0.5)
+    euler, outgrown = (run(z1, gaussian(0, 0.5), side, start=0.8)[-1].z for side in (target, with_true_cfg(target)))
+    assert outgrown[0, 0, 8, 8] > euler[0, 0, 8, 8] + 0.1
+    assert outgrown[0, 0, 16, 8] == pytest.approx(float(euler[0, 0, 16, 8]), abs=1e-3)
 
 
 def test_equal_sides_return_the_source_exactly():

@@ -14,7 +14,9 @@ from .region import Region
 from .sampler import Guide, Step
 from .schedule import Schedule
 from .sides import Side, Velocity, mean_maps, predict
-from .subjects import SHADOWS_FROM, only_subjects, subjects
+from .subjects import subjects, surely_subjects
+
+SHADOWS_FROM = 0.7  # above this noise level, only the subjects are carried from draw to draw
 
 
 def chained_edit(
@@ -47,8 +49,8 @@ def chained_edit(
             z0_hat = torch.stack(estimates).mean(0)
             sight = focus.look(t, z0_hat, (mean_maps(sources), mean_maps(targets)), cells, sight)
             goal = put_back(z0_hat, z1, sight.edited, hold)
-            if t > early:
-                goal = only_subjects(goal, z1, hold)
+            if t > early:  # one draw's whim about the backdrop would become the next one's fact
+                goal = z1.lerp(goal, 1 - hold * (1 - surely_subjects(goal - z1)))
         assert sight is not None
         if last:  # what the model cannot predict of the old subject would show through the new one
             z_tar = goal.lerp(next(noise), t)

@@ -6,7 +6,6 @@ from .filters import blur, magnitude
 
 SUBJECT = 0.35  # of the largest departure: from here on, a cell is wholly a subject's
 SHARPER = 3  # a power, which leaves little of what is only partly a subject's
-SHADOWS_FROM = 0.7  # above this noise level, a faint departure is more often a whim than a shadow
 
 
 def subjects(departure: Tensor) -> Tensor:
@@ -17,8 +16,3 @@ def subjects(departure: Tensor) -> Tensor:
 
 def surely_subjects(departure: Tensor) -> Tensor:
     return subjects(departure) ** SHARPER
-
-
-def only_subjects(z0_hat: Tensor, z1: Tensor, hold: float) -> Tensor:
-    """For an estimate that later draws build on, where one draw's whim about the backdrop would become their fact."""
-    return z1.lerp(z0_hat, 1 - hold * (1 - surely_subjects(z0_hat - z1)))
