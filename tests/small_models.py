@@ -3,6 +3,7 @@
 import base64
 import json
 from functools import cache
+from importlib import import_module
 from typing import NamedTuple
 
 import comfy.ops
@@ -11,10 +12,10 @@ import comfy.text_encoders.flux as flux_text
 import comfy.text_encoders.longcat_image as longcat_text
 import comfy.text_encoders.omnigen2 as omnigen2_text
 import comfy.text_encoders.sd3_clip as sd3_text
-import pytest
 import torch
 from comfy.taesd.taehv import TAEHV
 from comfy.taesd.taesd import TAESD
+from comfy.text_encoders import qwen3vl
 
 from miniature import load
 from tools.random_weights import (
@@ -156,9 +157,7 @@ def longcat():
 
 
 def _qwen3_vl_clip(module, tokenizer, name):
-    """Skips the test on a host that is older than the model."""
-    text = pytest.importorskip(f"comfy.text_encoders.{module}")
-    qwen3vl = pytest.importorskip("comfy.text_encoders.qwen3vl")
+    text = import_module(f"comfy.text_encoders.{module}")
     config = qwen3vl.QWEN3VL_VISION_COMMON | {
         "hidden_size": 32, "intermediate_size": 32, "num_heads": 1, "depth": 1, "deepstack_visual_indexes": [0],
         "out_hidden_size": WIDTH,

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from importlib import import_module
 
 import node_helpers
 import pytest
@@ -164,7 +165,7 @@ def without_vision(tokenizer, encoder, name):
 
 
 def newer(module, tokenizer, name):
-    text = pytest.importorskip(f"comfy.text_encoders.{module}")
+    text = import_module(f"comfy.text_encoders.{module}")
     return without_vision(getattr(text, tokenizer), text.te(), name)
 
 

@@ -4,11 +4,10 @@ import json
 import re
 import subprocess
 import sys
-import venv
 
 import pytest
 
-from tools.environment import ROOT, make_environment
+from tools.environment import ROOT, find_uv, make_environment
 from vicoedit.nodes import NODES
 
 every_node = pytest.mark.parametrize("node", NODES, ids=lambda node: node.__name__)
@@ -105,10 +104,7 @@ def test_the_documented_example_runs_without_comfyui():
     assert float(output.stdout) == pytest.approx(3, abs=0.1)
 
 
-def test_an_interrupted_set_up_is_made_again_and_a_finished_one_is_kept(tmp_path):
-    venv.create(tmp_path, with_pip=False)
-    python = make_environment(tmp_path)
-    subprocess.run([python, "-m", "pip", "--version"], check=True)
-    (tmp_path / "installed").touch()
-    assert make_environment(tmp_path) == python
-    assert (tmp_path / "installed").exists()
+def test_a_python_that_cannot_be_had_is_named_in_one_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    with pytest.raises(SystemExit, match=r"^Python 3\.99 could not be found or downloaded\. Install it [^\n]*$"):
+        make_environment(find_uv(), tmp_path, "3.99")

@@ -10,6 +10,8 @@ from pathlib import Path
 from .environment import ROOT, STATE
 
 SOURCE = {"__init__.py", "nodes", "vico_sampler", "tools"}
+OLDEST_PYTHON = "3.12"
+ON_THE_OLDEST = ["__init__.py", "nodes", "vico_sampler", "tools/catalogue", "tools/bench"]  # with all that they import
 
 
 def demo(options: Namespace, _: list[str]) -> None:
@@ -24,15 +26,9 @@ def lint(*_: object) -> int:
     with tempfile.TemporaryDirectory() as scratch:
         # The checkout's own folder may not be a valid package name.
         import_module("tools.server").copy_part(SOURCE, Path(scratch, "vicoedit"))
-        typed = _run(
-            "mypy",
-            "--cache-dir",
-            str(STATE / "mypy"),
-            "--config-file",
-            str(ROOT / "pyproject.toml"),
-            "vicoedit",
-            cwd=scratch,
-        )
+        mypy = ["mypy", "--cache-dir", str(STATE / "mypy"), "--config-file", str(ROOT / "pyproject.toml")]
+        oldest = ["--python-version", OLDEST_PYTHON, *(f"vicoedit/{part}" for part in ON_THE_OLDEST)]
+        typed = _run(*mypy, "vicoedit", cwd=scratch) or _run(*mypy, *oldest, cwd=scratch)
     return _run("ruff", "check") or _run("ruff", "format", "--check") or typed
 
 

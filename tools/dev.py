@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from tools.environment import OUTPUT, PINNED_HOSTS, ROOT, prepare  # noqa: E402
+from tools.environment import OUTPUT, ROOT, prepare  # noqa: E402
 
 MODELS = ["miniature", "kontext", "qwen"]
 PRESETS = ["paper", "exact", "balanced", "fast"]  # the pack cannot be imported before the environment exists
@@ -27,7 +27,6 @@ def _count(text: str) -> int:
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(description=__doc__)
-    top.add_argument("--host", choices=PINNED_HOSTS, help="a pinned ComfyUI, in place of COMFYUI_PATH or the default")
     commands = top.add_subparsers(dest="command", required=True)
 
     demo = commands.add_parser("demo", help="edits through a real ComfyUI server")
@@ -83,10 +82,10 @@ def main() -> int:
             return getattr(commands, options.command)(options, rest) or 0
         except (ValueError, FileNotFoundError) as fault:
             return top.exit(2, f"{fault}\n")
-    needs = ["test", "metrics"] if options.command in ("test", "lint") else []
+    needs = ["test"] if options.command in ("test", "lint") else []
     if options.command == "evaluate" and options.manifest and not options.dreambooth:
         needs = ["metrics"]
-    python, host = prepare(options.host, needs)
+    python, host = prepare(needs)
     environment = os.environ | {INSIDE: "1", "COMFYUI_PATH": str(host), "PYTHONUTF8": "1"}
     return subprocess.run([python, ROOT / "tools" / "dev.py", *sys.argv[1:]], env=environment).returncode
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import comfy.samplers
 from comfy.model_patcher import ModelPatcher
@@ -15,7 +15,6 @@ from .hooks.other_patches import without_caches
 from .models.prompts import Conditioning
 
 Callback = Callable[[int, Tensor, Tensor, int], None]  # the host's: (step, preview, latent, steps)
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def prepare_model(model: ModelPatcher) -> ModelPatcher:
     return model
 
 
-def with_model_loaded(
+def with_model_loaded[Result](
     model: ModelPatcher,
     conditionings: dict[str, Conditioning],
     run: Run,

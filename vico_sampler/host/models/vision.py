@@ -1,7 +1,7 @@
 """The host's own nodes for text encoders that are shown the references.
 
 Each node scales the pictures and picks the system prompt. None is given a VAE, since the references come encoded.
-Each is imported when it is called, because older hosts lack the newer ones.
+Each is imported when it is called, since it brings `comfy_api` and all the host's nodes with it.
 """
 
 from collections.abc import Callable, Sequence
