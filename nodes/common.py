@@ -3,7 +3,7 @@
 from comfy_api.latest import io
 
 from ..vico_sampler.host.models.families import Family
-from ..vico_sampler.host.request import Settings
+from ..vico_sampler.host.pipeline.request import Settings
 
 CATEGORY = "VicoEdit"
 Concepts = io.Custom("VICO_CONCEPTS")

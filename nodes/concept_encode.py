@@ -2,7 +2,7 @@ from comfy.sd import CLIP
 from comfy_api.latest import io
 
 from ..vico_sampler.host.models.concepts import encode_concepts
-from ..vico_sampler.phrases import parse_phrases
+from ..vico_sampler.method.phrases import parse_phrases
 from .common import CATEGORY, Concepts, clip_input, phrase_inputs
 
 

@@ -5,14 +5,14 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 
-from ..vico_sampler.filters import resize
-from ..vico_sampler.host.locate import NOISE_LEVEL, locate_concepts
 from ..vico_sampler.host.models import concepts as encoded
-from ..vico_sampler.host.models.prompts import Conditioning
 from ..vico_sampler.host.models.vae import pixel_size
-from ..vico_sampler.host.report import concept_labels
-from ..vico_sampler.masks import changed_mask
-from ..vico_sampler.phrases import tidy
+from ..vico_sampler.host.models.vision import Conditioning
+from ..vico_sampler.host.pipeline.report import concept_labels
+from ..vico_sampler.host.sampling.probes import NOISE_LEVEL, locate_concepts
+from ..vico_sampler.method.filters import resize
+from ..vico_sampler.method.masks import changed_mask
+from ..vico_sampler.method.phrases import tidy
 from ..vico_sampler.pictures.sheets import heat_map
 from .common import CATEGORY, Concepts, latent_input, model_input, threshold_input
 

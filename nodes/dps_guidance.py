@@ -2,14 +2,14 @@ from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.backdrop import Backdrop
 from ..vico_sampler.host.models import concepts as encoded
 from ..vico_sampler.host.models.families import Family
-from ..vico_sampler.host.report import guidance_report
-from ..vico_sampler.host.request import Settings
-from ..vico_sampler.pictures.inputs import read_images, split_alpha
+from ..vico_sampler.host.pipeline.report import guidance_report
+from ..vico_sampler.host.pipeline.request import Settings
+from ..vico_sampler.host.sampling.backdrop import Backdrop
+from ..vico_sampler.method.presets import METHODS, Task
+from ..vico_sampler.pictures.batches import read_images, split_alpha
 from ..vico_sampler.pictures.painted import read_areas
-from ..vico_sampler.settings import METHODS
 from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
 
 
@@ -62,7 +62,7 @@ class VicoDPSGuidance(io.ComfyNode):
                 mask_input(),
                 io.Combo.Input(
                     "task",
-                    options=["replace", "add"],
+                    options=[Task.REPLACE.value, Task.ADD.value],
                     default=Settings.task,
                     optional=True,
                     advanced=True,
@@ -93,7 +93,7 @@ class VicoDPSGuidance(io.ComfyNode):
             image=None if image is None else split_alpha(read_images(image, "image"))[0],
             concepts=concepts,
             areas=read_areas(mask, "mask"),
-            task=task,
+            centred=task == Task.ADD,
             sigma=sigma,
         )
         return io.NodeOutput(backdrop, ui={"text": [guidance_report(backdrop.areas)]})

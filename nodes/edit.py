@@ -1,18 +1,19 @@
+from typing import Any
+
 from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.editing import edit_pictures
 from ..vico_sampler.host.models.families import FAMILIES
-from ..vico_sampler.host.models.prompts import Conditioning
-from ..vico_sampler.host.ready_made import read_ready_made
-from ..vico_sampler.host.report import edit_report
-from ..vico_sampler.host.request import Models, Settings, make_request
+from ..vico_sampler.host.pipeline.ready_made import read_ready_made
+from ..vico_sampler.host.pipeline.report import edit_report
+from ..vico_sampler.host.pipeline.request import Crop, Models, Placement, Settings, make_request
+from ..vico_sampler.host.pipeline.stages import edit_pictures
+from ..vico_sampler.method.presets import PRESET_NAMES, Task
 from ..vico_sampler.pictures.framing import MAX_WORKING_MEGAPIXELS
 from ..vico_sampler.pictures.job import read_job, read_references
 from ..vico_sampler.pictures.sheets import preview
-from ..vico_sampler.settings import PRESET_NAMES, TASKS
 from .common import (
     CATEGORY,
     clip_input,
@@ -25,6 +26,7 @@ from .common import (
 )
 
 MOST_TAKES = 64
+REFERENCES = ("reference", "reference_2", "reference_3")
 READY_MADE = {
     "source": "In the place of source_prompt: the photograph's caption from the model's own nodes, with no picture.",
     "target": "In the place of prompt and reference: both from the model's own nodes, for a model with no family.",
@@ -104,7 +106,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "task",
-                    options=TASKS,
+                    options=Task,
                     default=Settings.task,
                     advanced=True,
                     tooltip="add guides a little harder, and keeps clear of the mask's edge. remove takes away the "
@@ -120,7 +122,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "crop",
-                    options=["mask", "change", "off"],
+                    options=Crop,
                     default=Settings.crop,
                     advanced=True,
                     tooltip="Work close up: round a small mask or, with change, also round the "
@@ -134,7 +136,7 @@ class VicoEdit(io.ComfyNode):
                 reference_mask_input(),
                 *(
                     io.Image.Input(name, optional=True, tooltip="A further view or subject for the same edit.")
-                    for name in ("reference_2", "reference_3")
+                    for name in REFERENCES[1:]
                 ),
                 io.Vae.Input(
                     "guidance_vae",
@@ -151,7 +153,7 @@ class VicoEdit(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "placement",
-                    options=["free", "fill"],
+                    options=Placement,
                     default=Settings.placement,
                     optional=True,
                     advanced=True,
@@ -203,70 +205,17 @@ class VicoEdit(io.ComfyNode):
         clip: CLIP,
         vae: VAE,
         image: Tensor,
-        prompt: str,
-        source_prompt: str = Settings.source_prompt,
-        keep: str = Settings.keep,
-        change: str = Settings.change,
-        preset: str = Settings.preset,
-        seed: int = Settings.seed,
-        strength: float = Settings.strength,
-        megapixels: float = Settings.megapixels,
-        restore_pixels: bool = Settings.restore_pixels,
-        family: str = Settings.family,
-        task: str = Settings.task,
-        steps: int = Settings.steps,
-        crop: str = Settings.crop,
-        invert_reference_mask: bool = False,
-        reference: Tensor | None = None,
-        reference_mask: Tensor | None = None,
         mask: Tensor | None = None,
-        reference_2: Tensor | None = None,
-        reference_3: Tensor | None = None,
         guidance_vae: VAE | None = None,
-        require_mask: bool = Settings.require_mask,
-        placement: str = Settings.placement,
-        together: bool = Settings.together,
-        detail: bool = Settings.detail,
-        takes: int = Settings.takes,
-        reference_2_mask: Tensor | None = None,
-        reference_3_mask: Tensor | None = None,
-        source: Conditioning | None = None,
-        target: Conditioning | None = None,
-        source_negative: Conditioning | None = None,
-        target_negative: Conditioning | None = None,
+        invert_reference_mask: bool = False,
+        **inputs: Any,
     ) -> io.NodeOutput:
-        settings = Settings(
-            prompt=prompt,
-            source_prompt=source_prompt,
-            keep=keep,
-            change=change,
-            preset=preset,
-            seed=seed,
-            strength=strength,
-            megapixels=megapixels,
-            restore_pixels=restore_pixels,
-            family=family,
-            task=task,
-            steps=steps,
-            crop=crop,
-            require_mask=require_mask,
-            placement=placement,
-            together=together,
-            detail=detail,
-            takes=takes,
-        )
-        references = {
-            "reference": (reference, reference_mask),
-            "reference_2": (reference_2, reference_2_mask),
-            "reference_3": (reference_3, reference_3_mask),
-        }
+        references = {name: (inputs.pop(name, None), inputs.pop(f"{name}_mask", None)) for name in REFERENCES}
         job = read_job(image, mask, read_references(references, invert_reference_mask))
-        ready_made = read_ready_made(
-            {"source": source, "target": target, "source_negative": source_negative, "target_negative": target_negative}
-        )
-        request = make_request(Models(model, clip, vae, guidance_vae), job, settings, ready_made)
+        ready_made = read_ready_made({name: inputs.pop(name, None) for name in READY_MADE})
+        request = make_request(Models(model, clip, vae, guidance_vae), job, Settings(**inputs), ready_made)
         outcome = edit_pictures(request)
-        sheet = preview(outcome.job, list(outcome.findings), outcome.images, outcome.masks)
+        sheet = preview([each.shot for each in outcome.findings], outcome.images, outcome.masks)
         return io.NodeOutput(
             outcome.images.movedim(1, -1), outcome.masks[:, 0], sheet, ui={"text": [edit_report(request, outcome)]}
         )

@@ -6,15 +6,15 @@ import latent_preview
 import torch
 from comfy_api.latest import io
 
-from ..vico_sampler.filters import resize
-from ..vico_sampler.host.loading import Run
 from ..vico_sampler.host.models.families import start_level
+from ..vico_sampler.host.models.noise_levels import scheduled_sigmas
 from ..vico_sampler.host.models.vae import pixel_size
-from ..vico_sampler.host.report import sampler_report
-from ..vico_sampler.host.sampling import sample_edit
-from ..vico_sampler.host.sigmas import scheduled_sigmas
+from ..vico_sampler.host.pipeline.report import sampler_report
+from ..vico_sampler.host.sampling.loading import Run
+from ..vico_sampler.host.sampling.sample import sample_edit
+from ..vico_sampler.method.filters import resize
 from .common import CATEGORY, latent_input, seed_input
-from .loop_inputs import read_edit, socket_inputs, widget_inputs
+from .loop_inputs import read_brief, socket_inputs, widget_inputs
 
 
 class VicoEditSampler(io.ComfyNode):
@@ -60,15 +60,15 @@ class VicoEditSampler(io.ComfyNode):
     def execute(
         cls, latent: dict[str, Any], seed: int, steps: int, scheduler: str, start: int, **loop_inputs: Any
     ) -> io.NodeOutput:
-        edit = read_edit(**loop_inputs)
+        brief = read_brief(**loop_inputs)
         source = latent["samples"]
-        level = start_level(edit.model, with_reference=bool(edit.references))
-        sigmas = scheduled_sigmas(edit.model, scheduler, steps, start, level)
+        level = start_level(brief.model, with_reference=bool(brief.references))
+        sigmas = scheduled_sigmas(brief.model, scheduler, steps, start, level)
         noise = comfy.sample.prepare_noise(source, seed, latent.get("batch_index"))
-        callback = latent_preview.prepare_callback(edit.model, len(sigmas) - 1)
-        edited, trace = sample_edit(edit, Run(source, noise, sigmas, seed, latent.get("noise_mask"), callback))
-        mask = resize(trace.mask, pixel_size(edit.model, source))[:, 0]
+        callback = latent_preview.prepare_callback(brief.model, len(sigmas) - 1)
+        edited, trace = sample_edit(brief, Run(source, noise, sigmas, seed, latent.get("noise_mask"), callback))
+        mask = resize(trace.mask, pixel_size(brief.model, source))[:, 0]
         path = torch.stack([source.to(edited).expand_as(edited), *trace.path], 1).flatten(0, 1)
         return io.NodeOutput(
-            {**latent, "samples": edited}, mask, {"samples": path}, ui={"text": [sampler_report(edit, sigmas)]}
+            {**latent, "samples": edited}, mask, {"samples": path}, ui={"text": [sampler_report(brief, sigmas)]}
         )

@@ -4,13 +4,14 @@ from comfy.model_patcher import ModelPatcher
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.backdrop import Backdrop
-from ..vico_sampler.host.edit import Edit, prepare_edit
 from ..vico_sampler.host.models.families import FAMILIES
-from ..vico_sampler.host.models.prompts import Conditioning, Prompt
-from ..vico_sampler.pictures.inputs import read_images, split_alpha
+from ..vico_sampler.host.models.prompts import Prompt
+from ..vico_sampler.host.models.vision import Conditioning
+from ..vico_sampler.host.sampling.backdrop import Backdrop
+from ..vico_sampler.host.sampling.brief import Brief, make_brief
+from ..vico_sampler.method.presets import FEW_STEPS, PRESETS, Effort, Scale
+from ..vico_sampler.pictures.batches import read_images, split_alpha
 from ..vico_sampler.pictures.outlines import clear_of_blank
-from ..vico_sampler.settings import FEW_STEPS, PRESETS, Effort, Scale
 from .common import Guidance, model_input
 
 # The widgets open on VicoEdit's `exact`, so that a graph with the papers' settings approximates nothing.
@@ -133,7 +134,7 @@ def widget_inputs() -> list[io.Input]:
     ]
 
 
-def read_edit(
+def read_brief(
     model: ModelPatcher,
     source: Conditioning,
     target: Conditioning,
@@ -152,8 +153,8 @@ def read_edit(
     target_negative: Conditioning | None = None,
     reference_negative: Conditioning | None = None,
     guidance: Backdrop | None = None,
-) -> Edit:
-    return prepare_edit(
+) -> Brief:
+    return make_brief(
         model,
         Prompt("source", source, Scale(source_scale), source_negative),
         Prompt("target", target, Scale(target_scale, image_scale), target_negative, reference_negative),

@@ -1,9 +1,9 @@
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.report import reference_report
+from ..vico_sampler.host.pipeline.report import reference_report
+from ..vico_sampler.pictures.batches import MEGAPIXEL
 from ..vico_sampler.pictures.framing import frame_reference
-from ..vico_sampler.pictures.inputs import MEGAPIXEL
 from ..vico_sampler.pictures.job import read_reference
 from .common import CATEGORY, invert_input, reference_mask_input
 

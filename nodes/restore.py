@@ -1,11 +1,14 @@
+from comfy.model_management import throw_exception_if_processing_interrupted
 from comfy.sd import VAE
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..vico_sampler.host.report import restore_report
-from ..vico_sampler.host.restoring import restore_pictures
-from ..vico_sampler.pictures.inputs import read_images
+from ..vico_sampler.host.models.vae import decode_picture, encode_picture, size_multiple
+from ..vico_sampler.host.pipeline.report import restore_report
+from ..vico_sampler.method.filters import CELL
+from ..vico_sampler.pictures.batches import read_images
 from ..vico_sampler.pictures.job import References, read_job
+from ..vico_sampler.restore.outside_edit import restore_pictures
 from .common import CATEGORY
 
 
@@ -41,5 +44,10 @@ class VicoRestore(io.ComfyNode):
         cls, source: Tensor, edited: Tensor, mask: Tensor | None = None, vae: VAE | None = None
     ) -> io.NodeOutput:
         job = read_job(source, mask, (References("edited", read_images(edited, "edited"), outlines=[]),), name="source")
-        images, masks, results = restore_pictures(job, vae)
+
+        def through_vae(picture: Tensor) -> Tensor:
+            throw_exception_if_processing_interrupted()
+            return picture if vae is None else decode_picture(vae, encode_picture(vae, picture))
+
+        images, masks, results = restore_pictures(job, through_vae, CELL if vae is None else size_multiple(vae))
         return io.NodeOutput(images, masks, ui={"text": [restore_report(job, results)]})

@@ -21,7 +21,7 @@ from safetensors.torch import load_file
 from miniature.cases import make_cases
 from miniature.load import WEIGHTS
 from tools.random_weights import randomise
-from vicoedit.vico_sampler.host.hooks.chaining import around_attention
+from vicoedit.vico_sampler.host.sampling.hooks.attach import around_attention
 
 
 @pytest.fixture

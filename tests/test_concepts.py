@@ -19,11 +19,11 @@ from miniature.scenes import GROUNDS, SHAPES, SKIES
 from tools.host import run_node
 from tools.random_weights import random_clip, random_model
 from vicoedit.nodes import VicoConceptMask
-from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream, MapRecorder
-from vicoedit.vico_sampler.host.locate import locate_concepts
 from vicoedit.vico_sampler.host.models.concepts import encode_concepts
-from vicoedit.vico_sampler.phrases import parse_phrases
-from vicoedit.vico_sampler.shares import weighted_shares
+from vicoedit.vico_sampler.host.sampling.hooks.concept_stream import ConceptStream, MapRecorder
+from vicoedit.vico_sampler.host.sampling.probes import locate_concepts
+from vicoedit.vico_sampler.method.phrases import parse_phrases
+from vicoedit.vico_sampler.method.shares import weighted_shares
 
 ARCHITECTURES = {
     "flux1": small_models.flux1,

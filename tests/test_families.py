@@ -8,13 +8,13 @@ import torch
 from comfy_extras.nodes_flux import FluxKVCache
 from helpers import concepts, edit, encode, guidance, picture, sampled, watched
 
-from vicoedit.vico_sampler.guidance import gradient_is_sound
-from vicoedit.vico_sampler.host.locate import locate_concepts
 from vicoedit.vico_sampler.host.models.architectures import find_architecture
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
-from vicoedit.vico_sampler.settings import Scale
+from vicoedit.vico_sampler.host.sampling.probes import locate_concepts
+from vicoedit.vico_sampler.method.guidance import gradient_is_sound
+from vicoedit.vico_sampler.method.presets import Scale
 
 # The models, and the passes that one draw takes with both captions.
 EXPECTED = {

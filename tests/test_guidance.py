@@ -8,8 +8,8 @@ from helpers import edit, guidance, picture, sampled
 
 from miniature.cases import make_cases
 from vicoedit.vico_sampler import DPSGuidance
-from vicoedit.vico_sampler.guidance import gradient_is_sound, loss_and_gradient, put_back
 from vicoedit.vico_sampler.host.models.decoder import Decoder
+from vicoedit.vico_sampler.method.guidance import gradient_is_sound, loss_and_gradient, put_back
 
 DECODERS = {
     "flux": lambda: (small_models.flux_vae(), comfy.latent_formats.Flux()),

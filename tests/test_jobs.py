@@ -1,5 +1,7 @@
 """Placement, several regions, takes, the detail pass, removal and the preview, through the VicoEdit node."""
 
+from dataclasses import replace
+
 import pytest
 import small_models
 import torch
@@ -7,14 +9,15 @@ from helpers import edit, picture, watched
 
 from miniature.cases import overlap, score
 from tools.evaluation.cases import miniature_case
-from vicoedit.vico_sampler.filters import resize
-from vicoedit.vico_sampler.host.encoding import encode_pictures, encode_prompts
-from vicoedit.vico_sampler.host.request import Models, Settings, make_request
-from vicoedit.vico_sampler.pictures.framing import Box, plan_frame
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
+from vicoedit.vico_sampler.host.pipeline.encoding import encode_passes
+from vicoedit.vico_sampler.host.pipeline.recipes import first_passes
+from vicoedit.vico_sampler.host.pipeline.request import Models, Settings, make_request
+from vicoedit.vico_sampler.method.filters import resize
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
+from vicoedit.vico_sampler.pictures.framing import Box
 from vicoedit.vico_sampler.pictures.job import read_job, read_references
-from vicoedit.vico_sampler.pictures.passes import Pass, Scene, Subject
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
+from vicoedit.vico_sampler.pictures.shots import Subject
 
 SEED = 101
 WORKING = 192**2 / MEGAPIXEL
@@ -133,10 +136,9 @@ def test_a_later_region_leaves_an_earlier_one_intact():
 def test_one_vision_encoding_serves_every_working_size_of_a_reference():
     job = read_job(picture(), None, read_references({"reference": (picture(1), None)}, invert=False))
     request = make_request(Models(*small_models.qwen()), job, Settings(prompt="a star", family="qwen-image-edit-2509"))
-    scene = Scene(0, plan_frame(job.size, None, 0, 16))
-    passes = [Pass(0, 0, scene, Subject(0, side**2, 16), seed=0) for side in (32, 64)]
-    references = encode_pictures(request, passes, job.images).references
-    small, large = (target for _, target in encode_prompts(request, passes, references).values())
+    (first,) = first_passes(request)
+    passes = [replace(first, shot=replace(first.shot, subject=Subject(job, 0, side**2, 16))) for side in (32, 64)]
+    small, large = (each.target for each in encode_passes(request, passes).values())
     assert small.caption[0][0] is large.caption[0][0]
     assert [{latent.shape[-1] for latent in target.reference_latents()} for target in (small, large)] == [{4}, {8}]
     assert large.negative[0][1].get("reference_latents") is None

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
-from vicoedit.vico_sampler.departure import ANY_EDIT, ONE_SUBJECT, Departure
-from vicoedit.vico_sampler.filters import dilate, resize
-from vicoedit.vico_sampler.masks import OutlineMask, changed_mask
-from vicoedit.vico_sampler.phrases import Phrases, parse_phrases
-from vicoedit.vico_sampler.shares import mean_of_shares, weighted_shares
+from vicoedit.vico_sampler.method.departure import ANY_EDIT, ONE_SUBJECT, Departure
+from vicoedit.vico_sampler.method.filters import dilate, resize
+from vicoedit.vico_sampler.method.masks import OutlineMask, changed_mask
+from vicoedit.vico_sampler.method.phrases import Phrases, parse_phrases
+from vicoedit.vico_sampler.method.shares import mean_of_shares, weighted_shares
 
 Z1 = torch.randn(1, 16, 32, 32, generator=torch.Generator().manual_seed(0))
 PHRASES = parse_phrases("grass", "ball")
@@ -136,7 +136,7 @@ def block_scores(kept, changed, blocks=4, subject=SUBJECT):
 
 
 def marked(shares, kept):
-    return changed_mask(shares, Phrases(("word",) * kept, (), None), 0.25, (32, 32))
+    return changed_mask(shares, Phrases(("word",) * kept, ()), 0.25, (32, 32))
 
 
 either_scale = pytest.mark.parametrize("standardise", [False, True])

@@ -10,8 +10,8 @@ import torch
 from comfy.patcher_extension import WrappersMP
 from helpers import encode, guidance, picture, sampled
 
-from vicoedit.vico_sampler.host.backdrop import Gradient
-from vicoedit.vico_sampler.host.hooks.chaining import around_attention
+from vicoedit.vico_sampler.host.sampling.backdrop import Gradient
+from vicoedit.vico_sampler.host.sampling.hooks.attach import around_attention
 
 BLOCK = 2 * 16 * 64 * 4  # keys and values, of 16 tokens, 64 wide, in float32
 

@@ -97,7 +97,7 @@ def test_the_documented_example_runs_without_comfyui():
     example = re.search(
         "```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.DOTALL
     )[1]
-    check = "import sys, vico_sampler.pictures.stitch; assert 'comfy' not in sys.modules"
+    check = "import sys, vico_sampler.restore.outside_edit; assert 'comfy' not in sys.modules"
     output = subprocess.run(
         [sys.executable, "-c", example + check], cwd=ROOT, check=True, capture_output=True, text=True
     )

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from tools import pictures
 from tools.host import run_node
 from vicoedit.nodes import VicoReference
-from vicoedit.vico_sampler.filters import blur
+from vicoedit.vico_sampler.method.filters import blur
 from vicoedit.vico_sampler.pictures.painted import read_areas, read_outlines
 
 SIZE = (96, 128)

@@ -1,6 +1,6 @@
 import pytest
 
-from vicoedit.vico_sampler.phrases import parse_phrases
+from vicoedit.vico_sampler.method.phrases import parse_phrases
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,12 @@ from helpers import edit, encode, picture, watched
 
 from tools.evaluation.cases import miniature_case
 from tools.random_weights import random_clip, random_model
-from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.host.models.families import start_level
+from vicoedit.vico_sampler.method.filters import resize
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.framing import Box
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.job import read_job, read_references
-from vicoedit.vico_sampler.pictures.passes import Subject
+from vicoedit.vico_sampler.pictures.shots import Subject
 
 SMALL_OMNIGEN = {
     "image_model": "omnigen2", "patch_size": 2, "in_channels": 16, "hidden_size": 48, "num_layers": 1,
@@ -41,7 +41,7 @@ def ready_made(models, seed=1, **inputs):
 
 def as_vicoedit_frames(reference, pixels):
     job = read_job(reference, None, read_references({"reference": (reference, None)}, invert=False))
-    return Subject(0, pixels, 16).pictures(job)[0].movedim(1, -1)
+    return Subject(job, 0, pixels, 16).pictures()[0].movedim(1, -1)
 
 
 @pytest.mark.parametrize("side", [192, 576], ids=["whole", "with a detail pass"])

@@ -6,7 +6,7 @@ import torch
 from helpers import edit, encode, picture, sample
 
 from tools.evaluation.cases import miniature_case
-from vicoedit.vico_sampler.phrases import reads_as_instruction
+from vicoedit.vico_sampler.method.phrases import reads_as_instruction
 
 CASE = miniature_case(101, 1, "replace")
 WORDS = {name: getattr(CASE, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}

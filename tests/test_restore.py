@@ -11,9 +11,9 @@ from tools.evaluation.restore import displaced
 from tools.host import run_node
 from tools.weights import studio_vae
 from vicoedit.nodes import VicoRestore
-from vicoedit.vico_sampler.filters import blur, resize
-from vicoedit.vico_sampler.pictures.align import align
+from vicoedit.vico_sampler.method.filters import blur, resize
 from vicoedit.vico_sampler.pictures.framing import Box
+from vicoedit.vico_sampler.restore.align import align
 
 SIZE = (448, 576)
 SMALL = (224, 288)
@@ -37,8 +37,8 @@ def small(name):
 def test_a_shift_and_a_zoom_are_found_to_a_fraction_of_a_pixel(name):
     pair = load_pair(name)
     across, down = (0.5 + (torch.tensor([-0.5, 0.5]) - shift) / zoom for shift, zoom in zip(SHIFT, ZOOM, strict=True))
-    placement = align(pair.before, returned(pair.after, SIZE)).placement
-    assert placement == pytest.approx([*down.tolist(), *across.tolist()], abs=0.4 / max(SIZE))
+    position = align(pair.before, returned(pair.after, SIZE)).position
+    assert position == pytest.approx([*down.tolist(), *across.tolist()], abs=0.4 / max(SIZE))
 
 
 @pytest.mark.parametrize("name", ["old-shadow", "reflection", "new-lettering"])

@@ -10,7 +10,7 @@ from miniature.cases import score
 from tools.evaluation.cases import miniature_case
 from tools.evaluation.models import Models
 from tools.evaluation.rows import ROWS, one_node
-from vicoedit.vico_sampler.filters import erode
+from vicoedit.vico_sampler.method.filters import erode
 
 SEED = 101  # the development seed, which no published figure uses
 

@@ -26,9 +26,9 @@ from miniature.cases import score
 from tools.evaluation.cases import miniature_case
 from tools.host import run_node
 from vicoedit.nodes import VicoEditGuider
-from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream
-from vicoedit.vico_sampler.host.hooks.token_skipping import TokenSkipper
 from vicoedit.vico_sampler.host.models.decoder import Decoder
+from vicoedit.vico_sampler.host.sampling.hooks.concept_stream import ConceptStream
+from vicoedit.vico_sampler.host.sampling.hooks.token_skipping import TokenSkipper
 
 
 @pytest.fixture

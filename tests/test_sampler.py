@@ -8,8 +8,8 @@ import torch
 from scipy.integrate import solve_ivp
 
 from vicoedit.vico_sampler import DepartureMask, Region, Schedule, noise_draws, vico_edit
-from vicoedit.vico_sampler.schedule import spaced_from
-from vicoedit.vico_sampler.sides import Prediction
+from vicoedit.vico_sampler.method.schedule import spaced_from
+from vicoedit.vico_sampler.method.sides import Prediction
 
 SHAPE = torch.Size([1, 4, 16, 16])
 

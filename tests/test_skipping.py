@@ -9,9 +9,9 @@ from helpers import edit, encode, picture, sample, sampled
 
 from tools.bench.scripted import scripted
 from tools.bench.tally import tallying
-from vicoedit.vico_sampler.host.hooks.chaining import around_attention, token_axis, with_forward_hooks
-from vicoedit.vico_sampler.host.hooks.token_skipping import LIVE_PROMPT, TokenSkipper
 from vicoedit.vico_sampler.host.models.architectures import find_architecture
+from vicoedit.vico_sampler.host.sampling.hooks.attach import around_attention, token_axis, with_forward_hooks
+from vicoedit.vico_sampler.host.sampling.hooks.token_skipping import LIVE_PROMPT, TokenSkipper
 from vicoedit.vico_sampler.pictures.framing import Box
 from vicoedit.vico_sampler.pictures.outlines import clear_of_blank
 

@@ -11,9 +11,9 @@ from torch._dynamo.testing import CompileCounter
 from tools.bench.literal import literal_edit
 from tools.bench.scripted import scripted
 from tools.bench.tally import tallying
-from vicoedit.vico_sampler.host.hooks.chaining import around_attention
-from vicoedit.vico_sampler.host.hooks.kernels import cudnn_attention
 from vicoedit.vico_sampler.host.models.decoder import Decoder
+from vicoedit.vico_sampler.host.sampling.hooks.attach import around_attention
+from vicoedit.vico_sampler.host.sampling.hooks.kernels import cudnn_attention
 
 WORDS = {"keep": "grass", "change": "ball, star", "source_prompt": "a ball", "restore_pixels": False}
 

@@ -14,9 +14,8 @@ from miniature.cases import score
 from tools.evaluation.cases import miniature_case
 from tools.evaluation.models import BAKED_GUIDANCE, load_models
 from tools.evaluation.rows import filled, one_node
-from vicoedit.vico_sampler.difference import difference
+from vicoedit.vico_sampler.method.sides import Prediction, difference
 from vicoedit.vico_sampler.pictures.framing import Box
-from vicoedit.vico_sampler.sides import Prediction
 
 SEED = 101
 stand_in = cache(load_models)

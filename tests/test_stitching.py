@@ -5,11 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vicoedit.vico_sampler.filters import blur, resize
+from vicoedit.vico_sampler.method.filters import blur, resize
+from vicoedit.vico_sampler.pictures.batches import item
 from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
-from vicoedit.vico_sampler.pictures.inputs import item
 from vicoedit.vico_sampler.pictures.job import read_job
-from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch, stitch_detail
+from vicoedit.vico_sampler.restore.stitch import Rendered, stitch, stitch_detail
 
 EVERYWHERE = torch.ones(1, 1, 1, 1)
 RED = torch.tensor([0.95, 0.05, 0.05]).view(1, 3, 1, 1)

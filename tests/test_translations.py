@@ -6,8 +6,8 @@ import json
 import re
 
 from tools.environment import ROOT
-from vicoedit.vico_sampler.host.report import concept_labels
-from vicoedit.vico_sampler.phrases import parse_phrases
+from vicoedit.vico_sampler.host.pipeline.report import concept_labels
+from vicoedit.vico_sampler.method.phrases import parse_phrases
 
 VALUE = "{}"
 MODULES = {
@@ -70,7 +70,7 @@ def fragments():
 def report_lines():
     texts = {
         text
-        for node in ast.walk(MODULES["vico_sampler/host/report.py"])
+        for node in ast.walk(MODULES["vico_sampler/host/pipeline/report.py"])
         if isinstance(node, ast.Constant | ast.JoinedStr) and not isinstance(PARENTS[node], ast.JoinedStr | ast.Expr)
         for text in wordings(node)
     }

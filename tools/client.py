@@ -8,7 +8,7 @@ from typing import Any
 import requests
 from PIL import Image
 
-Workflow = dict[str, dict[str, Any]]  # ComfyUI's API format
+type Workflow = dict[str, dict[str, Any]]  # ComfyUI's API format
 POLL_SECONDS = 0.25
 
 

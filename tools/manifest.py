@@ -19,7 +19,7 @@ UNICODE = ["utf_8", "utf_16"]
 CODE_PAGES = ["cp1252", "gb18030", "cp932", "cp1251"]  # what spreadsheets save as plain CSV
 REMEDY = 'save the file as "CSV UTF-8"'
 
-Line = tuple[int, list[str]]  # its number and its cells
+type Line = tuple[int, list[str]]  # its number and its cells
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """VicoEdit on plain tensors and callables. Only the `host` subpackage knows ComfyUI."""
 
-from .chained import chained_edit
-from .departure import DepartureMask
-from .guidance import DPSGuidance
-from .masks import ConceptMask
-from .region import Region
-from .sampler import Step, vico_edit
-from .schedule import Schedule, noise_draws
+from .method.departure import DepartureMask
+from .method.few_steps import chained_edit
+from .method.guidance import DPSGuidance
+from .method.loop import Step, vico_edit
+from .method.masks import ConceptMask
+from .method.region import Region
+from .method.schedule import Schedule, noise_draws
 
 __all__ = [
     "ConceptMask",

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 from miniature.cases import overlap, score
 from tools import pictures
 from tools.evaluation.cases import miniature_case
+from vicoedit.vico_sampler.method.presets import PRESETS, Effort
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
-from vicoedit.vico_sampler.settings import PRESETS, Effort
 
 from .screen import CASE, key_of, nodes_of, with_round_corners
 

@@ -15,15 +15,15 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch.utils.flop_counter import FlopCounterMode
 
-from vicoedit.vico_sampler.guidance import loss_and_gradient
-from vicoedit.vico_sampler.host.edit import prepare_edit
-from vicoedit.vico_sampler.host.loading import Run
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.models.families import FAMILIES, Family
+from vicoedit.vico_sampler.host.models.noise_levels import family_sigmas
 from vicoedit.vico_sampler.host.models.prompts import Prompt, PromptEncoder
-from vicoedit.vico_sampler.host.sampling import sample_edit
-from vicoedit.vico_sampler.host.sigmas import family_sigmas
-from vicoedit.vico_sampler.settings import Scale
+from vicoedit.vico_sampler.host.sampling.brief import make_brief
+from vicoedit.vico_sampler.host.sampling.loading import Run
+from vicoedit.vico_sampler.host.sampling.sample import sample_edit
+from vicoedit.vico_sampler.method.guidance import loss_and_gradient
+from vicoedit.vico_sampler.method.presets import Scale
 
 from .. import random_weights as weights
 from ..evaluation import baselines
@@ -107,8 +107,8 @@ class _Edits:
         outline = (torch.arange(CELLS) < CUT_OUT * CELLS).float().expand(1, 1, CELLS, CELLS)
         outlines = (outline,) if cut_out and preset.effort.skips_tokens else ()
         sigmas = family_sigmas(model, self.family.start, preset.steps)
-        edit = prepare_edit(model, self.source, self.target, None, preset.effort, outlines)
-        sample_edit(edit, Run(self.latent, torch.zeros_like(self.latent), sigmas, seed=0))
+        brief = make_brief(model, self.source, self.target, None, preset.effort, outlines)
+        sample_edit(brief, Run(self.latent, torch.zeros_like(self.latent), sigmas, seed=0))
         return passes
 
     def native(self) -> list[Pass]:

@@ -14,17 +14,17 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP, VAE
 from torch import Tensor
 
-from vicoedit.vico_sampler.host.hooks.chaining import with_forward_hooks
-from vicoedit.vico_sampler.host.hooks.concept_stream import ConceptStream, MapRecorder
 from vicoedit.vico_sampler.host.models.concepts import encode_concepts
 from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.prompts import PromptEncoder
 from vicoedit.vico_sampler.host.models.vae import size_multiple
-from vicoedit.vico_sampler.phrases import parse_phrases
+from vicoedit.vico_sampler.host.sampling.hooks.attach import with_forward_hooks
+from vicoedit.vico_sampler.host.sampling.hooks.concept_stream import ConceptStream, MapRecorder
+from vicoedit.vico_sampler.method.phrases import parse_phrases
+from vicoedit.vico_sampler.method.schedule import noise_draws, spaced_from
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.framing import frame_reference
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
-from vicoedit.vico_sampler.schedule import noise_draws, spaced_from
 
 
 def literal_edit(

@@ -10,8 +10,8 @@ from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy_extras.nodes_custom_sampler import RandomNoise, SamplerCustomAdvanced
 
 from vicoedit import nodes
-from vicoedit.vico_sampler.host.sigmas import family_sigmas
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
+from vicoedit.vico_sampler.host.models.noise_levels import family_sigmas
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 
 from .. import random_weights as weights
 from ..evaluation.cases import Case

@@ -6,10 +6,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.framing import bounds, frame_reference, plan_frame
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.job import read_job, read_references
-from vicoedit.vico_sampler.pictures.stitch import Rendered, stitch
+from vicoedit.vico_sampler.restore.stitch import Rendered, stitch
 
 from ..tables import markdown_table
 from .setup import machine, measure

@@ -10,8 +10,8 @@ import torch
 from comfy.patcher_extension import WrapperExecutor, WrappersMP
 from comfy_extras.nodes_torch_compile import TorchCompileModel
 
-from vicoedit.vico_sampler.guidance import loss_and_gradient
 from vicoedit.vico_sampler.host.models.decoder import Decoder
+from vicoedit.vico_sampler.method.guidance import loss_and_gradient
 
 from ..evaluation import baselines
 from ..evaluation.cases import Case

@@ -8,10 +8,10 @@ from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from vicoedit.vico_sampler.host.checks import hookable_architecture
-from vicoedit.vico_sampler.host.hooks.chaining import Attention, around_attention
-from vicoedit.vico_sampler.host.hooks.kernels import cudnn_attention
 from vicoedit.vico_sampler.host.models.architectures import model_config
+from vicoedit.vico_sampler.host.models.checks import hookable_architecture
+from vicoedit.vico_sampler.host.sampling.hooks.attach import Attention, around_attention
+from vicoedit.vico_sampler.host.sampling.hooks.kernels import cudnn_attention
 
 from ..random_weights import random_model
 

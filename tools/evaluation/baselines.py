@@ -6,10 +6,10 @@ import torch
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from vicoedit.vico_sampler.filters import dilate
 from vicoedit.vico_sampler.host.models.prompts import Prompt
 from vicoedit.vico_sampler.host.models.vae import decode_picture
-from vicoedit.vico_sampler.settings import Scale
+from vicoedit.vico_sampler.method.filters import dilate
+from vicoedit.vico_sampler.method.presets import Scale
 
 from .cases import Case
 from .models import Models

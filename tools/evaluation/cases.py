@@ -7,7 +7,8 @@ from torch import Tensor
 
 from miniature import cases as procedural
 from miniature import scenes
-from vicoedit.vico_sampler.filters import resize
+from vicoedit.vico_sampler.method.filters import resize
+from vicoedit.vico_sampler.method.presets import Task
 from vicoedit.vico_sampler.pictures.framing import Box, bounds
 
 from ..manifest import node_task
@@ -28,8 +29,8 @@ class Case:
     truth: procedural.Cases | None = None
 
     @property
-    def node_task(self) -> str:
-        return {"same kind": "replace", "remove": "remove"}.get(self.task) or node_task(self.task)
+    def node_task(self) -> Task:
+        return Task({"same kind": "replace", "remove": "remove"}.get(self.task) or node_task(self.task))
 
     @property
     def key(self) -> str:

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from torch import Tensor
 
-from vicoedit.vico_sampler.phrases import parse_phrases, tidy
+from vicoedit.vico_sampler.method.phrases import parse_phrases, tidy
+from vicoedit.vico_sampler.pictures.batches import read_images, split_alpha
 from vicoedit.vico_sampler.pictures.framing import plan_frame
-from vicoedit.vico_sampler.pictures.inputs import read_images, split_alpha
 
 from .. import pictures
 from ..manifest import Row, read_rows

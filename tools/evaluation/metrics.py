@@ -10,8 +10,8 @@ from torch import Tensor
 from torchmetrics.functional.image import structural_similarity_index_measure
 from torchmetrics.image.lpip import LearnedPerceptualImagePatchSimilarity
 
-from vicoedit.vico_sampler.pictures.change import find_change
 from vicoedit.vico_sampler.pictures.framing import bounds
+from vicoedit.vico_sampler.restore.change import find_change
 
 from .. import pictures
 from .cases import Case

@@ -12,8 +12,8 @@ from vicoedit.vico_sampler.host.models.architectures import FLUX1
 from vicoedit.vico_sampler.host.models.families import FAMILIES, Family
 from vicoedit.vico_sampler.host.models.prompts import Prompt, PromptEncoder
 from vicoedit.vico_sampler.host.models.vae import encode_picture
+from vicoedit.vico_sampler.method.presets import Scale
 from vicoedit.vico_sampler.pictures.framing import frame_reference
-from vicoedit.vico_sampler.settings import Scale
 
 from .. import weights
 from .cases import Case

@@ -5,7 +5,7 @@ import statistics
 
 from ..tables import markdown_table
 
-Scores = dict[str, float]
+type Scores = dict[str, float]
 
 BASELINES = {"balanced": "exact", "fast": "exact", "detail": "no-detail"}
 PAPER = """\

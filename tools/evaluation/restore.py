@@ -7,8 +7,8 @@ from torch import Tensor
 
 from studio.photographs import Pair, drifted
 from vicoedit.nodes import VicoRestore
-from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.host.models.vae import decode_picture, encode_picture, size_multiple
+from vicoedit.vico_sampler.method.filters import resize
 from vicoedit.vico_sampler.pictures.framing import plan_frame
 
 from ..host import run_node

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from miniature.scenes import SIZE
 from vicoedit.nodes import VicoConceptEncode, VicoDPSGuidance, VicoEdit, VicoEditSampler
-from vicoedit.vico_sampler.filters import resize
 from vicoedit.vico_sampler.host.models.families import FAMILIES
 from vicoedit.vico_sampler.host.models.vae import decode_picture
+from vicoedit.vico_sampler.method.filters import resize
+from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.framing import Box, bounds
-from vicoedit.vico_sampler.pictures.inputs import MEGAPIXEL
 
 from ..host import run_node
 from ..manifest import TASKS

@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from miniature import cases as procedural
-from vicoedit.vico_sampler.settings import PRESET_NAMES
+from vicoedit.vico_sampler.method.presets import PRESET_NAMES
 
 from .. import pictures
 from ..manifest import TASKS
@@ -29,7 +29,7 @@ MINIATURE_CASES = 16
 SHEET_CASES = 4
 SHEET_SIDE = 128
 
-Plan = dict[tuple[str, str], list[tuple[Case, Path]]]  # by task and row
+type Plan = dict[tuple[str, str], list[tuple[Case, Path]]]  # by task and row
 
 
 def evaluate(options: Namespace) -> None:

@@ -19,9 +19,9 @@ from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mi
 from studio.scores import score, score_grain
 from vicoedit.nodes import VicoEdit
 from vicoedit.vico_sampler.host.models.families import FAMILIES
+from vicoedit.vico_sampler.method.presets import Scale
 from vicoedit.vico_sampler.pictures.framing import Box, plan_frame
-from vicoedit.vico_sampler.pictures.passes import Scene
-from vicoedit.vico_sampler.settings import Scale
+from vicoedit.vico_sampler.pictures.shots import Scene
 
 from .. import pictures, weights
 from ..host import run_node
@@ -56,8 +56,8 @@ def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, true_cfg:
 
 
 def _last_view(framed: Mock, pair: Pair) -> Box:
-    scene, job = framed.call_args.args
-    return scene.frame.box.scaled(job.size, pair.before.shape[-2:])
+    (scene,) = framed.call_args.args
+    return scene.frame.box.scaled(scene.job.size, pair.before.shape[-2:])
 
 
 def resized_answer(vae: VAE, pair: Pair, megapixels: float, seed: int) -> Tensor:

@@ -1,1 +1,1 @@
-"""From the user's pictures to the model's and back. Inside, a picture is [1, channels, height, width] in [0, 1]."""
+"""What people give, and what the model is shown of it. Inside, a picture is [1, channels, height, width] in [0, 1]."""

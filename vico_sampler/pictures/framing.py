@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..filters import resize
-from .inputs import BLANK, MEGAPIXEL, MIN_SIDE
+from ..method.filters import resize
+from .batches import BLANK, MEGAPIXEL, MIN_SIDE
 
 CONTEXT = 1.6  # a crop's side, in sides of the mask
 MOST_ENLARGEMENT = 1.5  # beyond this a crop shows the model blur, and too little of the scene

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .inputs import count_edits, item, read_images, split_alpha
+from .batches import count_edits, item, read_images, split_alpha
 from .painted import Areas, Outline, fit_mask, read_areas, read_outlines
 
 
@@ -72,7 +72,7 @@ def read_references(inputs: dict[str, tuple[Tensor | None, Tensor | None]], inve
     return tuple(references)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Job:
     images: Tensor
     areas: Areas

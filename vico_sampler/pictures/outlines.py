@@ -6,9 +6,8 @@ import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..filters import blur, close, dilate, erode, resize
-from .change import cells
-from .inputs import BLANK
+from ..method.filters import blur, cells, close, dilate, erode, resize
+from .batches import BLANK
 
 LEVELS = 8  # of each channel, in the colour histograms
 DOUBT = 0.12  # of the subject's size: how far the rough outline may be out

@@ -7,9 +7,9 @@ import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..filters import dilate, erode, hysteresis, opened, resize
+from ..method.filters import dilate, erode, hysteresis, opened, resize
+from .batches import checked_values
 from .framing import bounds
-from .inputs import checked_values
 
 NEARLY_BLACK = 0.04
 PAINTED = 0.2  # of a mask's highest level

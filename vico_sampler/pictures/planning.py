@@ -1,21 +1,20 @@
-"""A job as a list of passes: one for each edit, region and take, and then one for each that gains from a close-up."""
+"""A job as a list of shots: one for each edit, region and take, and a closer one for each that gains from it."""
 
 import math
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ..filters import blur, erode
+from ..method.filters import blur, erode
 from .framing import CONTEXT, Box, Frame, bounds, check_working_size, plan_frame
 from .islands import find_islands
 from .job import Job
 from .painted import check_thickness
-from .passes import Pass, Scene, Subject
+from .shots import Scene, Shot, Subject
 
 SHARPER = 1.5  # a close-up must gain this much to be worth a pass
 FAR_APART = 1.0  # in sides of the larger island
 MOST_ISLANDS = 8  # more are a pattern, and not separate subjects
-SHADOW_CONTEXT = 3.0  # a frame's side, in sides of a subject whose shadow it must hold
 DETAIL_CONTEXT = 1.2
 DETAIL_ASPECT = 2.0
 DETAIL_FADE = 0.04  # of the frame's side
@@ -27,35 +26,32 @@ class Planner:
     megapixels: float
     multiple: int
     close_up: bool
-    confined: bool
     together: bool
+    context: float = CONTEXT
+    joins_islands: bool = True  # far ones share a frame, unless their own would be sharper
 
-    def passes(self, seed: int, takes: int) -> list[Pass]:
+    def shots(self, seed: int, takes: int) -> list[Shot]:
         """Every edit of a take has the same seed, so it can be repeated alone and can share a scene's source passes."""
         places = self._together() if self.together else self._apart()
         for scene in dict.fromkeys(scene for _, _, scene, _ in places if scene.island):
-            marked = scene.marked(self.job)
+            marked = scene.marked()
             assert marked is not None
             check_thickness(scene.frame.mask(marked), "mask")
         return [
-            Pass(edit * takes + take, region, scene, self._subject(subject, scene.frame), (seed + take) % 2**64)
+            Shot(edit * takes + take, region, scene, self._subject(subject, scene.frame), (seed + take) % 2**64)
             for take in range(takes)
             for edit, region, scene, subject in places
         ]
 
-    def detail_pass(self, first: Pass, subject: Tensor, changed: Tensor) -> Pass | None:
-        """`subject` is a mask over `first`'s frame, and `changed` is that pass's own mask at the source's size."""
+    def closer(self, shot: Shot, subject: Tensor) -> Shot | None:
+        """The same take close up on `subject`, a mask over its frame; or None, if that would be little sharper."""
         if not self.close_up or not subject.any():
             return None
-        focus = first.scene.frame.to_source(bounds(subject), subject.shape[-2:])
+        focus = shot.scene.frame.to_source(bounds(subject), subject.shape[-2:])
         frame = plan_frame(self.job.size, focus, self.megapixels, self.multiple, DETAIL_CONTEXT, DETAIL_ASPECT)
-        if frame.sharpness < SHARPER * first.scene.frame.sharpness:
+        if frame.sharpness < SHARPER * shot.scene.frame.sharpness:
             return None
-        inside = frame.mask(frame.box.inset(DETAIL_FADE, self.job.size).mask(self.job.size))
-        fade = (2 * blur(inside, math.ceil(DETAIL_FADE * max(frame.size))) - 1).clamp(min=0)
-        window = erode(frame.mask(changed), 1) * fade
-        scene = replace(first.scene, frame=frame)
-        return replace(first, scene=scene, subject=self._subject(first.subject.index, frame), window=window.half())
+        return replace(shot, scene=replace(shot.scene, frame=frame), subject=self._subject(shot.subject.index, frame))
 
     def _apart(self) -> list[tuple[int, int, Scene, int]]:
         """(edit, region, scene, subject). Each scene's edits are neighbours."""
@@ -92,13 +88,21 @@ class Planner:
             return [joint]
         separate = [self._scene(index, island) for island in islands]
         sharper = max(scene.frame.scale for scene in separate) >= SHARPER * joint.frame.scale
-        return separate if sharper or not self.confined else [joint]
+        return separate if sharper or not self.joins_islands else [joint]
 
     def _scene(self, index: int, island: Box | None) -> Scene:
-        context = CONTEXT if self.confined else SHADOW_CONTEXT
-        frame = plan_frame(self.job.size, island if self.close_up else None, self.megapixels, self.multiple, context)
+        focus = island if self.close_up else None
+        frame = plan_frame(self.job.size, focus, self.megapixels, self.multiple, self.context)
         check_working_size(frame)
-        return Scene(index, frame, island, self.confined)
+        return Scene(self.job, index, frame, island)
 
     def _subject(self, index: int, frame: Frame) -> Subject:
-        return Subject(index, math.prod(frame.size), self.multiple)
+        return Subject(self.job, index, math.prod(frame.size), self.multiple)
+
+
+def detail_window(scene: Scene, changed: Tensor) -> Tensor:
+    """How much of each working pixel a closer shot redraws: what `changed` marks, fading out at the frame's edge."""
+    frame, size = scene.frame, scene.job.size
+    inside = frame.mask(frame.box.inset(DETAIL_FADE, size).mask(size))
+    fade = (2 * blur(inside, math.ceil(DETAIL_FADE * max(frame.size))) - 1).clamp(min=0)
+    return erode(frame.mask(changed), 1) * fade

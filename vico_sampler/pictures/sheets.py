@@ -7,10 +7,9 @@ import torch
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
-from ..filters import resize
-from .inputs import BLANK, item, split_alpha
-from .job import Job
-from .passes import Pass
+from ..method.filters import resize
+from .batches import BLANK, item, split_alpha
+from .shots import Shot
 
 TILE = 256
 CAPTION = 28
@@ -28,21 +27,22 @@ def heat_map(shares: Tensor, labels: list[str]) -> Tensor:
     return _sheet(list(zip(labels, heat.split(1), strict=True)), min(HEAT_COLUMNS, len(labels)), height)
 
 
-def preview(job: Job, passes: list[Pass], images: Tensor, masks: Tensor) -> Tensor:
-    """A row for each of the first passes: what the model saw, then before, after and what changed."""
-    rows = [_preview_row(job, each, images, masks) for each in passes[:PREVIEW_ROWS]]
+def preview(shots: list[Shot], images: Tensor, masks: Tensor) -> Tensor:
+    """A row for each of the first shots: what the model saw, then before, after and what changed."""
+    rows = [_preview_row(each, images, masks) for each in shots[:PREVIEW_ROWS]]
     return _sheet([tile for row in rows for tile in row], len(rows[0]), TILE)
 
 
-def _preview_row(job: Job, each: Pass, images: Tensor, masks: Tensor) -> list[tuple[str, Tensor]]:
-    box, source, marked = each.scene.frame.box, item(job.images, each.scene.index), each.scene.marked(job)
+def _preview_row(each: Shot, images: Tensor, masks: Tensor) -> list[tuple[str, Tensor]]:
+    job = each.scene.job
+    box, source, marked = each.scene.frame.box, item(job.images, each.scene.index), each.scene.marked()
     crop = _thumbnail(box.of(source))
     height, width = each.scene.frame.size
     if marked is None:
         mask = ("no mask", crop)
     else:
         mask = ("mask as read", crop.lerp(MASK_COLOUR, 0.5 * _thumbnail(box.of(marked))))
-    references = zip(job.references, each.subject.pictures(job), strict=True)
+    references = zip(job.references, each.subject.pictures(), strict=True)
     return [
         (f"result {each.result + 1}: {width}x{height}", crop),
         mask,

@@ -8,8 +8,8 @@ import torch
 from comfy.sd import CLIP
 from torch import Tensor
 
-from ...phrases import Phrases
-from ..checks import check_phrases
+from ...method.phrases import Phrases
+from .checks import check_phrases
 
 CAPTION_ENCODERS = ("t5xxl", "l", "g")  # every other is a causal language model
 PROBES = ("A", "I")  # one token each in every vocabulary

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from comfy.model_patcher import ModelPatcher
 from torch import Tensor
 
-from ...settings import METHODS, PRESETS, Effort, Preset, Scale
-from ..sigmas import flux2_levels, simple_levels
+from ...method.presets import METHODS, PRESETS, Effort, Preset, Scale, Task
 from .architectures import (
     BOOGU,
     FLUX1,
@@ -23,6 +22,7 @@ from .architectures import (
     has_embedded_guidance,
     model_config,
 )
+from .noise_levels import flux2_levels, simple_levels
 from .vision import Vision, boogu_edit, joy_image_edit, mage_flow_edit, qwen_edit, qwen_edit_plus
 
 NATIVE_SCALE = 2.5  # as in the host's own editing templates
@@ -55,8 +55,8 @@ class Family:
         preset = self.paper if name == "paper" else PRESETS[name]
         return replace(preset, steps=self.distilled_steps or preset.steps)
 
-    def target(self, task: str, strength: float = 1.0) -> Scale:
-        scale = {"replace": self.replace, "add": self.add, "remove": self.gentle}[task]
+    def target(self, task: Task, strength: float = 1.0) -> Scale:
+        scale = {Task.REPLACE: self.replace, Task.ADD: self.add, Task.REMOVE: self.gentle}[task]
         # Any scale but 1 would turn on CFG in a model that was distilled without it.
         return scale if self.distilled_steps else replace(scale, text=scale.text * strength)
 

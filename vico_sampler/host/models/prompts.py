@@ -10,9 +10,9 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import CLIP
 from torch import Tensor
 
-from ...settings import Scale
-from ..checks import check_text_width
+from ...method.presets import Scale
 from .architectures import has_embedded_guidance
+from .checks import check_text_width
 from .families import Family
 from .vision import Conditioning
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ...shares import mean_of_shares, shares_of_mean
+from ...method.shares import mean_of_shares, shares_of_mean
 
 FLUX2_DEV_TEMPERATURE = 1000.0
 

@@ -6,8 +6,8 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
-from ...departure import Colours
-from ..checks import check_finite
+from ...method.departure import Colours
+from .checks import check_finite
 
 NAN_REMEDY = "Start ComfyUI with --fp32-vae, or load the VAE file again."
 

@@ -10,8 +10,8 @@ from typing import Any
 from comfy.sd import CLIP
 from torch import Tensor
 
-Conditioning = list[list[Any]]
-Vision = Callable[[CLIP, str, Sequence[Tensor]], Conditioning]  # the images, if any, are [1, height, width, 3]
+type Conditioning = list[list[Any]]
+type Vision = Callable[[CLIP, str, Sequence[Tensor]], Conditioning]  # the images, if any, are [1, height, width, 3]
 
 
 def qwen_edit(clip: CLIP, text: str, images: Sequence[Tensor]) -> Conditioning:

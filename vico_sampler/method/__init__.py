@@ -1,0 +1,1 @@
+"""The papers, on plain tensors and callables: the loops, guidance, masks, schedules and presets."""
