@@ -1,5 +1,8 @@
-"""Socket types and inputs that several nodes share."""
+"""Socket types, inputs and outputs that several nodes share."""
 
+from typing import Any
+
+from comfy.model_management import intermediate_device, intermediate_dtype
 from comfy_api.latest import io
 
 from ..vico_sampler.host.models.families import Family
@@ -8,6 +11,27 @@ from ..vico_sampler.host.pipeline.request import Settings
 CATEGORY = "VicoEdit"
 Concepts = io.Custom("VICO_CONCEPTS")
 Guidance = io.Custom("VICO_GUIDANCE")
+
+
+def node_output(node: type[io.ComfyNode], *values: Any, report: str | None = None) -> io.NodeOutput:
+    """Every node returns through this. The pack works on the CPU, and the host's nodes do not move what they join."""
+    handed = [
+        [_as_intermediate(socket, each) for each in value] if socket.is_output_list else _as_intermediate(socket, value)
+        for socket, value in zip(node.define_schema().outputs, values, strict=True)
+    ]
+    return io.NodeOutput(*handed, ui=None if report is None else {"text": [report]})
+
+
+def _as_intermediate(socket: io.Output, value: Any) -> Any:
+    """Where and how the host keeps results between nodes, which --gpu-only and --fp16-intermediates change."""
+    match socket.io_type:
+        case io.Image.io_type:  # Save Image rounds down, so a float16 source's pixels survive only as float16
+            return value.to(intermediate_device(), intermediate_dtype())
+        case io.Latent.io_type:
+            return value | {"samples": value["samples"].to(intermediate_device(), intermediate_dtype())}
+        case io.Mask.io_type:  # Grow Mask takes no float16
+            return value.to(intermediate_device())
+    return value
 
 
 def model_input() -> io.Input:

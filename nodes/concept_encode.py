@@ -3,7 +3,7 @@ from comfy_api.latest import io
 
 from ..vico_sampler.host.models.concepts import encode_concepts
 from ..vico_sampler.method.phrases import parse_phrases
-from .common import CATEGORY, Concepts, clip_input, phrase_inputs
+from .common import CATEGORY, Concepts, clip_input, node_output, phrase_inputs
 
 
 class VicoConceptEncode(io.ComfyNode):
@@ -25,4 +25,4 @@ class VicoConceptEncode(io.ComfyNode):
     @classmethod
     def execute(cls, clip: CLIP, keep: str, change: str) -> io.NodeOutput:
         phrases = parse_phrases(keep, change)
-        return io.NodeOutput(encode_concepts(clip, phrases) if phrases else None)
+        return node_output(cls, encode_concepts(clip, phrases) if phrases else None)

@@ -14,7 +14,7 @@ from ..vico_sampler.method.filters import resize
 from ..vico_sampler.method.masks import changed_mask
 from ..vico_sampler.method.phrases import tidy
 from ..vico_sampler.pictures.sheets import heat_map
-from .common import CATEGORY, Concepts, latent_input, model_input, threshold_input
+from .common import CATEGORY, Concepts, latent_input, model_input, node_output, threshold_input
 
 
 class VicoConceptMask(io.ComfyNode):
@@ -74,11 +74,12 @@ class VicoConceptMask(io.ComfyNode):
         shares = locate_concepts(model, latent["samples"], conditioning, concepts, noise_level, _parse_blocks(blocks))
         phrases, size = concepts.phrases, pixel_size(model, latent["samples"])
         labels = concept_labels(phrases)
-        return io.NodeOutput(
+        return node_output(
+            cls,
             changed_mask(shares, phrases, threshold, size)[:, 0],
             resize(shares, size).flatten(0, 1),
             torch.cat([heat_map(maps, labels) for maps in shares]),
-            ui={"text": ["\n".join(labels)]},  # the picture's font has Latin letters only
+            report="\n".join(labels),  # the picture's font has Latin letters only
         )
 
 

@@ -10,7 +10,7 @@ from ..vico_sampler.host.sampling.backdrop import Backdrop
 from ..vico_sampler.method.presets import METHODS, Task
 from ..vico_sampler.pictures.batches import read_images, split_alpha
 from ..vico_sampler.pictures.painted import read_areas
-from .common import CATEGORY, Concepts, Guidance, mask_input, threshold_input
+from .common import CATEGORY, Concepts, Guidance, mask_input, node_output, threshold_input
 
 
 class VicoDPSGuidance(io.ComfyNode):
@@ -96,4 +96,4 @@ class VicoDPSGuidance(io.ComfyNode):
             centred=task == Task.ADD,
             sigma=sigma,
         )
-        return io.NodeOutput(backdrop, ui={"text": [guidance_report(backdrop.areas)]})
+        return node_output(cls, backdrop, report=guidance_report(backdrop.areas))

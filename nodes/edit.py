@@ -20,6 +20,7 @@ from .common import (
     invert_input,
     mask_input,
     model_input,
+    node_output,
     phrase_inputs,
     reference_mask_input,
     seed_input,
@@ -216,6 +217,6 @@ class VicoEdit(io.ComfyNode):
         request = make_request(Models(model, clip, vae, guidance_vae), job, Settings(**inputs), ready_made)
         outcome = edit_pictures(request)
         sheet = preview([each.shot for each in outcome.findings], outcome.images, outcome.masks)
-        return io.NodeOutput(
-            outcome.images.movedim(1, -1), outcome.masks[:, 0], sheet, ui={"text": [edit_report(request, outcome)]}
+        return node_output(
+            cls, outcome.images.movedim(1, -1), outcome.masks[:, 0], sheet, report=edit_report(request, outcome)
         )

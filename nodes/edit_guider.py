@@ -7,7 +7,7 @@ from torch import Tensor
 from ..vico_sampler.host.sampling.brief import Brief
 from ..vico_sampler.host.sampling.loading import Callback, Run
 from ..vico_sampler.host.sampling.sample import sample_edit
-from .common import CATEGORY
+from .common import CATEGORY, node_output
 from .loop_inputs import read_brief, socket_inputs, widget_inputs
 
 
@@ -29,7 +29,7 @@ class VicoEditGuider(io.ComfyNode):
 
     @classmethod
     def execute(cls, **loop_inputs: Any) -> io.NodeOutput:
-        return io.NodeOutput(EditGuider(read_brief(**loop_inputs)), EditSampler())
+        return node_output(cls, EditGuider(read_brief(**loop_inputs)), EditSampler())
 
 
 class EditGuider(comfy.samplers.CFGGuider):

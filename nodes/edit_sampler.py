@@ -13,7 +13,7 @@ from ..vico_sampler.host.pipeline.report import sampler_report
 from ..vico_sampler.host.sampling.loading import Run
 from ..vico_sampler.host.sampling.sample import sample_edit
 from ..vico_sampler.method.filters import resize
-from .common import CATEGORY, latent_input, seed_input
+from .common import CATEGORY, latent_input, node_output, seed_input
 from .loop_inputs import read_brief, socket_inputs, widget_inputs
 
 
@@ -68,7 +68,7 @@ class VicoEditSampler(io.ComfyNode):
         callback = latent_preview.prepare_callback(brief.model, len(sigmas) - 1)
         edited, trace = sample_edit(brief, Run(source, noise, sigmas, seed, latent.get("noise_mask"), callback))
         mask = resize(trace.mask, pixel_size(brief.model, source))[:, 0]
-        path = torch.stack([source.to(edited).expand_as(edited), *trace.path], 1).flatten(0, 1)
-        return io.NodeOutput(
-            {**latent, "samples": edited}, mask, {"samples": path}, ui={"text": [sampler_report(brief, sigmas)]}
+        path = torch.stack([source.cpu().expand_as(edited), *trace.path], 1).flatten(0, 1)
+        return node_output(
+            cls, {**latent, "samples": edited}, mask, {"samples": path}, report=sampler_report(brief, sigmas)
         )

@@ -5,7 +5,7 @@ from ..vico_sampler.host.pipeline.report import reference_report
 from ..vico_sampler.pictures.batches import MEGAPIXEL
 from ..vico_sampler.pictures.framing import frame_reference
 from ..vico_sampler.pictures.job import read_reference
-from .common import CATEGORY, invert_input, reference_mask_input
+from .common import CATEGORY, invert_input, node_output, reference_mask_input
 
 MULTIPLE = 32  # suits every family's VAE and patches
 
@@ -45,4 +45,4 @@ class VicoReference(io.ComfyNode):
             frame_reference(*references.cut_out(index), round(megapixels * MEGAPIXEL), MULTIPLE).movedim(1, -1)
             for index in range(references.count)
         ]
-        return io.NodeOutput(pictures, ui={"text": [reference_report(references)]})
+        return node_output(cls, pictures, report=reference_report(references))

@@ -9,7 +9,7 @@ from ..vico_sampler.method.filters import CELL
 from ..vico_sampler.pictures.batches import read_images
 from ..vico_sampler.pictures.job import References, read_job
 from ..vico_sampler.restore.outside_edit import restore_pictures
-from .common import CATEGORY
+from .common import CATEGORY, node_output
 
 
 class VicoRestore(io.ComfyNode):
@@ -50,4 +50,4 @@ class VicoRestore(io.ComfyNode):
             return picture if vae is None else decode_picture(vae, encode_picture(vae, picture))
 
         images, masks, results = restore_pictures(job, through_vae, CELL if vae is None else size_multiple(vae))
-        return io.NodeOutput(images, masks, ui={"text": [restore_report(job, results)]})
+        return node_output(cls, images, masks, report=restore_report(job, results))
