@@ -1,7 +1,6 @@
 """The loop on Gaussian data, whose velocity has a closed form."""
 
 import itertools
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from scipy.integrate import solve_ivp
 
 from vicoedit.vico_sampler import DepartureMask, Region, Schedule, noise_draws, vico_edit
 from vicoedit.vico_sampler.method.schedule import spaced_from
-from vicoedit.vico_sampler.method.sides import Prediction
 
 SHAPE = torch.Size([1, 4, 16, 16])
 
@@ -41,29 +39,6 @@ def test_between_gaussians_of_two_widths_the_draws_average_to_the_expected_ode()
     expected = solve_ivp(lambda t, z: target(z - t * x, t) - source((1 - t) * x, t), (1, 0), x, rtol=1e-6).y[:, -1]
     z = run(z1, source, target, draws=16)[-1].z
     assert (z.flatten() - torch.from_numpy(expected)).square().mean().sqrt() < 0.02
-
-
-def with_true_cfg(velocity):
-    return SimpleNamespace(predict=lambda z, t, *_: Prediction(velocity(z, t), unguided=velocity(z, t)))
-
-
-def test_with_true_cfg_a_wild_first_guess_is_outgrown():
-    def target(z, t):
-        return gaussian(12 if t > 0.85 else 2, 0.5)(z, t)
-
-    z1 = 0.5 * torch.randn(SHAPE)
-    kept, outgrown = (run(z1, gaussian(0, 0.5), side)[-1].z - z1 for side in (target, with_true_cfg(target)))
-    assert kept.min() > 2.5
-    assert (outgrown - 2).abs().max() < 0.1
-
-
-def test_with_true_cfg_a_faint_change_beside_the_subject_takes_eulers_own_steps():
-    z1, change = torch.zeros(1, 4, 32, 32), torch.zeros(1, 4, 32, 32)
-    change[..., 4:12, 4:12], change[..., 12:20, 4:12] = 2, 0.2
-    target = gaussian(change, 0.5)
-    euler, outgrown = (run(z1, gaussian(0, 0.5), side, start=0.8)[-1].z for side in (target, with_true_cfg(target)))
-    assert outgrown[0, 0, 8, 8] > euler[0, 0, 8, 8] + 0.1
-    assert outgrown[0, 0, 16, 8] == pytest.approx(float(euler[0, 0, 16, 8]), abs=1e-3)
 
 
 def test_equal_sides_return_the_source_exactly():

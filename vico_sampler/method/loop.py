@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .departure import surely_subjects
 from .focus import Focus, Locate
 from .guidance import put_back
 from .layout import OPEN, Layout
@@ -56,19 +55,7 @@ def vico_edit(
         z0_hat = z - t * v
         sight = focus.look(t, z0_hat, (mean_maps(sources), mean_maps(targets)), cells, sight)
         z = z + (t_next - t) * v
-        if targets[0].unguided is not None and layout.draft is None and not sampling:
-            z = _outgrow(z, z1, z0_hat, t, t_next)
         if guide is not None:
             z = z + guide(z0_hat, sight.edited, region.whole, t - t_next)
         z = put_back(z, z1, sight.edited, hold)
         yield Step(z, z0_hat, sight.edited, sight.maps)
-
-
-def _outgrow(z: Tensor, z1: Tensor, z0_hat: Tensor, t: float, t_next: float) -> Tensor:
-    """Move the subjects towards where they would be had they been heading for z0_hat all along.
-
-    True CFG's first guesses are wild, and Euler's steps keep them in z for good, where they swell the outline and swap
-    colours. Here they fade as the noise does against the signal, which is the rate of ancestral sampling.
-    """
-    kept = t_next * (1 - t) / (t * (1 - t_next)) if t_next < t else 1.0
-    return z.lerp(z1.lerp(z0_hat, 1 - t_next), (1 - kept) * surely_subjects(z0_hat - z1))
