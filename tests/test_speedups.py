@@ -11,7 +11,6 @@ from torch._dynamo.testing import CompileCounter
 from tools.bench.literal import literal_edit
 from tools.bench.scripted import scripted
 from tools.bench.tally import tallying
-from vicoedit.vico_sampler.host.models.decoder import Decoder
 from vicoedit.vico_sampler.host.sampling.hooks.attach import around_attention
 from vicoedit.vico_sampler.host.sampling.hooks.kernels import cudnn_attention
 
@@ -96,12 +95,10 @@ def test_blocks_are_compiled_once_with_the_users_mode_and_other_tokens_compile_n
     assert graphs[0][1] < graphs[1][1]
 
 
-def test_a_batch_of_references_shares_the_decoder_and_the_sources_whole_passes(monkeypatch):
-    models, copies, real = small_models.flux1(), [], Decoder.__init__
-    monkeypatch.setattr(Decoder, "__init__", lambda *args: copies.append(1) or real(*args))
+def test_a_batch_of_references_shares_the_sources_whole_passes():
+    models = small_models.flux1()
     model, calls = watched(models.model)
     edit(models, model=model, reference=picture(1, batch=3), preset="paper")
-    assert len(copies) == 1
     assert sum("ref_latents" in call for call in calls) == 3 * sum("ref_latents" not in call for call in calls)
 
 

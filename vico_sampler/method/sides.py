@@ -11,6 +11,7 @@ from .departure import surely_subjects
 
 type Velocity = Callable[[Tensor, float], Tensor]  # (noisy latent, t) -> noise minus data
 type Maps = tuple[Tensor | None, Tensor | None]  # the source's concept maps, and the target's
+type Remembered = dict[tuple[float, int], Prediction]  # by noise level and draw
 
 
 class Prediction(NamedTuple):
@@ -38,7 +39,7 @@ class Remembering:
     """The source side never sees the edit, so its whole passes serve any other edit of the same latent and noise."""
 
     source: Side
-    known: dict[tuple[float, int], Prediction]
+    known: Remembered
 
     def predict(self, z: Tensor, t: float, draw: int, cells: Tensor | None = None) -> Prediction:
         if cells is not None:

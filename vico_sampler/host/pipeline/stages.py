@@ -12,6 +12,7 @@ import comfy.sample
 import latent_preview
 from torch import Tensor
 
+from ...method.sides import Remembered
 from ...pictures.batches import item
 from ...pictures.outlines import clear_of_blank
 from ...pictures.painted import Areas
@@ -22,7 +23,7 @@ from ..models.vae import decode_picture
 from ..sampling.backdrop import Backdrop
 from ..sampling.brief import make_brief
 from ..sampling.loading import Callback, Run
-from ..sampling.sample import Trace, lay_groundwork, sample_edit
+from ..sampling.sample import Trace, sample_edit
 from .encoding import Encoded, encode_passes
 from .ram import check_job_fits
 from .recipes import FirstPass, Pass, detail, first_passes
@@ -82,14 +83,13 @@ def _sample(request: Request, encoded: dict[Pass[Any], Encoded]) -> dict[Pass[An
     callbacks = {each: _part_of(progress, start, total) for each, start in zip(encoded, starts, strict=True)}
     sampled = {}
     for (_, seed, _), group in groupby(encoded, lambda each: (each.shot.scene, each.shot.seed, each.shot.region)):
-        groundwork = None
+        known: Remembered = {}
         for each in group:
             latent, layout, source, target, concepts = encoded[each]
             backdrop, outlines = _backdrop(request, each, concepts), _outlines(request, each)
             brief = make_brief(model, source, target, backdrop, each.effort, outlines, push)
-            groundwork = groundwork or lay_groundwork(brief, latent)
             run = Run(latent, comfy.sample.prepare_noise(latent, seed), each.sigmas, seed, callback=callbacks[each])
-            edited, trace = sample_edit(brief, run, layout, groundwork)
+            edited, trace = sample_edit(brief, run, layout, known)
             sampled[each] = edited, trace._replace(path=[])  # a batch's steps would fill the memory
     return sampled
 

@@ -19,7 +19,7 @@ from ...method.loop import Step, vico_edit
 from ...method.masks import ConceptMask, OutlineMask
 from ...method.region import Region
 from ...method.schedule import Schedule, in_opposite_pairs, noise_draws
-from ...method.sides import Forgetting, Prediction, Remembering, Side
+from ...method.sides import Forgetting, Remembered, Remembering, Side
 from ..models.checks import check_prediction
 from ..models.noise_levels import check_sigmas
 from ..models.vae import pixel_size, rough_colours
@@ -44,26 +44,13 @@ class Trace(NamedTuple):
     path: list[Tensor]  # the latent after each step
 
 
-class Groundwork(NamedTuple):
-    """What all edits of one latent with one noise can share, whatever their targets. The source has no reference."""
-
-    gradient: Gradient | None
-    sources: dict[tuple[float, int], Prediction]  # the source side's whole passes, filled by the first edit
-
-
-def lay_groundwork(brief: Brief, latent: Tensor) -> Groundwork:
-    if brief.backdrop and brief.backdrop.vae and brief.backdrop.alpha:
-        return Groundwork(Gradient(brief.backdrop, brief.model, latent), {})
-    return Groundwork(None, {})
-
-
-def sample_edit(
-    brief: Brief, run: Run, layout: Layout = OPEN, groundwork: Groundwork | None = None
-) -> tuple[Tensor, Trace]:
+def sample_edit(brief: Brief, run: Run, layout: Layout = OPEN, known: Remembered | None = None) -> tuple[Tensor, Trace]:
+    """`known` holds the source side's whole passes, which all edits of one latent with one noise can share."""
     run = checked_batch(brief, run)
     check_sigmas(run.sigmas.tolist(), brief.guided)
     allowed = allowed_cells(brief, run)
-    gradient, known = groundwork or lay_groundwork(brief, run.latent)
+    backdrop = brief.backdrop
+    gradient = Gradient(backdrop, brief.model, run.latent) if backdrop and backdrop.vae and backdrop.alpha else None
     working = brief.model.model.memory_required(run.latent.shape)
     # The gradient and the transformer take turns in the same memory.
     reserved = max(0, gradient.bytes_on(brief.model.load_device) - working) if gradient else 0
@@ -74,11 +61,11 @@ def sample_edit(
         z1, into_model = loaded.run.latent.flatten(1, -3), loaded.model.model.process_latent_in
         known_layout = layout.map(lambda z: into_model(z.to(z1)).flatten(1, -3), lambda mask: mask.to(z1))
         model_source, target = _sides(brief, loaded, skipping)
-        source: Side = Remembering(model_source, known) if groundwork else model_source
+        source: Side = model_source if known is None else Remembering(model_source, known)
         noise = _noise(loaded.run)
         if known_layout.forgotten is not None:
             source, noise = Forgetting(source, z1, known_layout.forgotten), in_opposite_pairs(noise)
-        region = Region.of(allowed.to(z1), centred=brief.backdrop is not None and brief.backdrop.centred)
+        region = Region.of(allowed.to(z1), centred=backdrop is not None and backdrop.centred)
         region = replace(region, early=brief.push * region.early)
         steps = (chained_edit if schedule.chained else vico_edit)(
             z1,
@@ -87,10 +74,10 @@ def sample_edit(
             schedule,
             noise,
             _locate(brief, z1, region, layout.subject),
-            brief.backdrop.guide(z1, gradient, run.seed) if brief.backdrop and gradient else None,
+            backdrop.guide(z1, gradient, run.seed) if backdrop and gradient else None,
             region,
             known_layout,
-            brief.backdrop.hold if brief.backdrop else 0.0,
+            backdrop.hold if backdrop else 0.0,
         )
         return _follow(steps, schedule.steps, loaded)
 
