@@ -21,7 +21,7 @@ from ..tables import markdown_table
 from .literal import literal_edit
 from .scripted import scripted
 from .setup import GPU, build, machine, measure, now
-from .tally import Pass, flops_of, tallying
+from .tally import Call, flops_of, tallying
 
 NATIVE = f"stock sampler, {baselines.STEPS} steps"
 LITERAL = "literal port"
@@ -69,7 +69,7 @@ class Measured(NamedTuple):
     seconds: float
     in_transformer: float
     peak: float
-    passes: list[Pass]
+    passes: list[Call]
 
 
 def _measure(run: Callable[[Models], object], models: Models) -> Measured:

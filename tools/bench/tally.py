@@ -20,12 +20,12 @@ COUNTED_CELLS = 128
 COUNTED_PROMPT = 256
 
 
-class Pass(NamedTuple):
+class Call(NamedTuple):
     queries: int  # tokens that are computed
     keys: int  # tokens that they read
 
 
-def tallying(model: ModelPatcher, attend: bool = True) -> tuple[ModelPatcher, list[Pass]]:
+def tallying(model: ModelPatcher, attend: bool = True) -> tuple[ModelPatcher, list[Call]]:
     """A clone, and the list that receives what each pass's last block attends with. `attend` off only counts."""
     model, passes = model.clone(), []
     *_, (kind, last) = hookable_architecture(model).block_keys(model.get_model_object("diffusion_model"))
@@ -33,14 +33,14 @@ def tallying(model: ModelPatcher, attend: bool = True) -> tuple[ModelPatcher, li
     def note(attention: Attention, q: Tensor, k: Tensor, *args: Any, **kw: Any) -> Tensor:
         options = kw["transformer_options"]
         if kind.startswith(options["block_type"]) and options["block_index"] == last:
-            passes.append(Pass(q.shape[2], k.shape[2]))
+            passes.append(Call(q.shape[2], k.shape[2]))
         return attention(q, k, *args, **kw) if attend else q.transpose(1, 2).flatten(2)
 
     around_attention(model.model_options["transformer_options"], note)
     return model, passes
 
 
-def flops_of(model: ModelPatcher) -> Callable[[Iterable[Pass]], float]:
+def flops_of(model: ModelPatcher) -> Callable[[Iterable[Call]], float]:
     """One pass is counted, on a twin with no weights. Its layers cost by the query, and its attention by the pair."""
     model = random_model(type(model.model.model_config).__name__, model_config(model), device=META)
     transformer, architecture = model.get_model_object("diffusion_model"), hookable_architecture(model)
