@@ -74,13 +74,11 @@ class VicoConceptMask(io.ComfyNode):
         shares = locate_concepts(model, latent["samples"], conditioning, concepts, noise_level, _parse_blocks(blocks))
         phrases, size = concepts.phrases, pixel_size(model, latent["samples"])
         labels = concept_labels(phrases)
-        return node_output(
-            cls,
-            changed_mask(shares, phrases, threshold, size)[:, 0],
-            resize(shares, size).flatten(0, 1),
-            torch.cat([heat_map(maps, labels) for maps in shares]),
-            report="\n".join(labels),  # the picture's font has Latin letters only
-        )
+        mask, maps = changed_mask(shares, phrases, threshold, size)[:, 0], resize(shares, size).flatten(0, 1)
+        output = node_output(cls, mask, maps, torch.cat([heat_map(each, labels) for each in shares]))
+        # Grow Mask follows this mask in saved workflows, and takes none from a GPU.
+        # The labels are text too, since the picture's font has Latin letters only.
+        return io.NodeOutput(mask, *output.args[1:], ui={"text": ["\n".join(labels)]})
 
 
 def _parse_blocks(text: str) -> range | None:

@@ -13,7 +13,7 @@ from comfy.cli_args import args
 from comfy.text_encoders.flux import KleinTokenizer, klein_te
 from comfy_extras.nodes_custom_sampler import BasicScheduler, RandomNoise, SamplerCustomAdvanced
 from comfy_extras.nodes_images import ImageStitch, ResizeAndPadImage
-from comfy_extras.nodes_mask import GrowMask
+from comfy_extras.nodes_mask import GrowMask, MaskComposite
 from comfy_extras.nodes_post_processing import ResizeImageMaskNode
 from helpers import encode
 from nodes import SaveImage, SetLatentNoiseMask, VAEDecode, VAEEncode
@@ -144,7 +144,8 @@ class Graph:
             if socket.io_type in ("IMAGE", "MASK", "LATENT"):
                 for each in value if socket.is_output_list else [value]:
                     x = each["samples"] if socket.io_type == "LATENT" else each
-                    assert x.device == management.intermediate_device(), socket.display_name or socket.io_type
+                    grown = node is VicoConceptMask and value is output[0]  # by a node that takes none from a GPU
+                    assert x.device == (CPU if grown else management.intermediate_device())
                     assert x.isfinite().all()
         return output
 
@@ -304,7 +305,8 @@ def guider(g):
 
 @graph(VicoConceptEncode, VicoConceptMask)
 def concept_mask(g):
-    size = {"resize_type": "match size", "match": g.concept_mask(), "crop": "disabled"}
+    mask = MaskComposite.execute(g.concept_mask(), arrives(MASK), 0, 0, "add")[0]
+    size = {"resize_type": "match size", "match": mask, "crop": "disabled"}
     ResizeImageMaskNode.execute(arrives(MASK), "area", size)
 
 
@@ -352,10 +354,7 @@ def test_with_float16_intermediates_the_saved_file_keeps_the_sources_pixels(tmp_
     assert torch.equal(saved[kept], (PHOTO[0] * 255).round().byte()[kept])
 
 
-HOSTS_FAULT = pytest.mark.xfail(raises=TypeError, strict=True, reason="Grow Mask takes no mask from a GPU")
-
-
-@pytest.mark.parametrize("flags", [FLOAT16, pytest.param(GPU_ONLY, marks=HOSTS_FAULT)], ids=["float16", "gpu_only"])
+@pytest.mark.parametrize("flags", [FLOAT16, GPU_ONLY], ids=["float16", "gpu_only"])
 def test_the_concept_mask_can_be_grown(flags):
     with started_with(flags) as models:
         GrowMask.execute(Graph(models).concept_mask(), 2, True)
