@@ -17,7 +17,6 @@ from tools.catalogue.template import read_template
 from tools.demo import load_workflow
 from tools.environment import ROOT
 from tools.evaluation.cases import miniature_case
-from tools.server import serve
 
 CASE = miniature_case(101, 1, "replace")
 HEADER = "source,reference,source_prompt,prompt,keep,change,task,mask\n"
@@ -33,12 +32,6 @@ def small_workflow(**widgets):
     workflow["edit"]["inputs"] |= {"steps": 3, "preset": "fast", "megapixels": 0, "crop": "off", "seed": next(SEEDS)}
     workflow["edit"]["inputs"] |= widgets
     return workflow
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serve(tmp_path_factory.mktemp("comfyui")) as running:
-        yield running
 
 
 class Shop:

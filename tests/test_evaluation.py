@@ -76,6 +76,7 @@ def test_a_guessed_encoding_is_announced(manifest, capsys):
     assert 'source_prompt reads "a café"' in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_manifest_is_scored_with_what_weights_can_be_had_and_then_resumed(manifest, tmp_path, monkeypatch, capsys):
     def offline(*_, **__):
         raise OSError
@@ -104,6 +105,7 @@ def test_a_manifest_is_scored_with_what_weights_can_be_had_and_then_resumed(mani
     assert capsys.readouterr().out.endswith(first[first.index("Measured on the miniature") :])
 
 
+@pytest.mark.slow
 def test_the_alternatives_run_on_the_miniature(tmp_path, capsys):
     evaluate("--seed", 101, "--cases", 1, "--tasks", "add", "--rows", "inpainting", "image-to-image", "--out", tmp_path)
     backdrops = [float(line.split("|")[4]) for line in capsys.readouterr().out.splitlines() if line.startswith("| add")]

@@ -88,6 +88,7 @@ def test_a_sound_decoder_passes_at_any_precision(name, dtype, monkeypatch):
     assert gradient_is_sound(Decoder(vae, latents), z)
 
 
+@pytest.mark.slow
 def test_with_alpha_raised_fivefold_every_step_descends_where_the_fixed_step_would_not():
     vae, latents = DECODERS["taesd"]()
     decode, keep = Decoder(vae, latents), torch.ones(1, 1, 1, 1)

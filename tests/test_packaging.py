@@ -93,6 +93,7 @@ def test_chinese_tooltips_ask_for_english_words():
             assert not re.search(HAN, example)
 
 
+@pytest.mark.slow
 def test_the_documented_example_runs_without_comfyui():
     example = re.search(
         "```python\n(.*?)```", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.DOTALL

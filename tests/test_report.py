@@ -21,12 +21,14 @@ def report(**inputs):
     return edit(small_models.flux1(), **inputs).ui["text"][0]
 
 
+@pytest.mark.slow
 def test_a_good_edit_says_what_was_done_and_nothing_else():
     family, size, changed = miniature_report().splitlines()
     assert (family, size) == ("Family: flux1-kontext.", "Edited the whole picture at 192×192, in 12 steps.")
     assert 15 < int(changed.removesuffix("% of the picture changed.")) < 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("left", "right", "share", "cut_off"), [(0, 168, "66%", False), (60, 100, "16%", True)])
 def test_a_mask_is_measured_and_a_subject_at_its_edge_is_noticed(left, right, share, cut_off):
     mask = torch.zeros(1, 192, 192)
@@ -36,6 +38,7 @@ def test_a_mask_is_measured_and_a_subject_at_its_edge_is_noticed(left, right, sh
     assert ("meets the mask's edge" in text) == cut_off
 
 
+@pytest.mark.slow
 def test_a_kept_thing_that_changed_is_named_and_so_is_a_change_of_most_of_the_picture():
     text = miniature_report(reference=None, prompt="a diamond on snow under the night")
     assert "Most of the picture changed" in text

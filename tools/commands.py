@@ -1,5 +1,6 @@
 """The commands of dev.py, inside its environment. Each imports only what it needs: loading the host takes seconds."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 from .environment import ROOT, STATE
 
 SOURCE = {"__init__.py", "nodes", "vico_sampler", "tools"}
+MOST_WORKERS = 4  # each holds gigabytes, and more would only wait for the one that has the browser
 OLDEST_PYTHON = "3.12"
 ON_THE_OLDEST = ["__init__.py", "nodes", "vico_sampler", "tools/catalogue", "tools/bench"]  # with all that they import
 
@@ -19,7 +21,12 @@ def demo(options: Namespace, _: list[str]) -> None:
 
 
 def test(_: Namespace, arguments: list[str]) -> int:
-    return _run("pytest", *arguments)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # small models gain more from workers than from threads
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages for torch's large tensors, on Linux
+    # Each worker, server and command imports the same packages, so their bytecode is kept, out of the way.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(STATE / "bytecode"))
+    return _run("pytest", "--numprocesses=auto", f"--maxprocesses={MOST_WORKERS}", *arguments)
 
 
 def lint(*_: object) -> int:
