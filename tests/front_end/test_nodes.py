@@ -38,9 +38,9 @@ def test_a_button_shows_and_hides_what_a_first_edit_does_not_need(screen):
     assert screen.page.evaluate(height) == before
 
 
-@pytest.mark.parametrize("folder", ["workflows", "tests/released/0.1.0"])
-def test_a_bypassed_edit_passes_on_the_photograph_and_its_mask(screen, folder):
-    screen.load(json.loads((ROOT / folder / "kontext_replace.json").read_text(encoding="utf-8")))
+@pytest.mark.parametrize("path", ["workflows/kontext_replace.json", "tests/released/0.1.0/kontext_fast.json"])
+def test_a_bypassed_edit_passes_on_the_photograph_and_its_mask(screen, path):
+    screen.load(json.loads((ROOT / path).read_text(encoding="utf-8")))
     screen.page.evaluate(BYPASS)
     prompt = screen.prompt()
     photograph = key_of(prompt, "Photograph")

@@ -1,4 +1,4 @@
-"""Workflows saved with an earlier release still open and run. Each release leaves its own under tests/released."""
+"""Workflows saved with an earlier release still open and run. tests/test_saved_shapes.py says which are kept."""
 
 import json
 
