@@ -14,7 +14,7 @@ import comfy.text_encoders.omnigen2 as omnigen2_text
 import comfy.text_encoders.sd3_clip as sd3_text
 import torch
 from comfy.taesd.taehv import TAEHV
-from comfy.taesd.taesd import TAESD
+from comfy.taesd.taesd import TAESD, Block
 from comfy.text_encoders import qwen3vl
 
 from miniature import load
@@ -33,6 +33,8 @@ from tools.random_weights import (
 )
 
 WIDTH = 32
+# Shows the text encoder a seventh of the pixels that qwen-image-edit does, and is otherwise the same.
+QUICK_QWEN = "qwen-image-edit-2509"
 LLM = {"hidden_size": WIDTH, "intermediate_size": 32, "num_attention_heads": 1, "num_key_value_heads": 1}
 SMALL_FLUX = FLUX1 | {
     "hidden_size": 64, "num_heads": 2, "axes_dim": [8, 12, 12], "depth": 3, "depth_single_blocks": 1,
@@ -106,6 +108,17 @@ def qwen_clip():
 @cache
 def flux_vae():
     return random_flux_vae(32)
+
+
+@cache
+def thin_flux_vae():
+    """The miniature's without its residual blocks, for large pictures whose looks do not matter."""
+    vae = load.load_vae()
+    for layers in (vae.first_stage_model.taesd_encoder, vae.first_stage_model.taesd_decoder):
+        for index, layer in enumerate(layers):
+            if isinstance(layer, Block):
+                layers[index] = torch.nn.Identity()
+    return vae
 
 
 @cache

@@ -154,7 +154,7 @@ def test_a_controlnet_acts_on_its_own_side_only(side):
 @pytest.mark.parametrize("reference", [None, picture(1)], ids=["plain CFG", "Eq. 33"])
 def test_cfg_norm(reference):
     models = small_models.qwen()
-    inputs = {"reference": reference, "restore_pixels": False}
+    inputs = {"family": small_models.QUICK_QWEN, "reference": reference, "restore_pixels": False}
     normed = CFGNorm.execute(models.model, 1.0)[0]
     assert not torch.allclose(edit(models, model=normed, **inputs)[0], edit(models, **inputs)[0], atol=1e-3)
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from importlib import import_module
 
 import node_helpers
 import pytest
@@ -11,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from comfy.ldm.flux.layers import timestep_embedding
 from comfy.ldm.flux.math import apply_rope
-from comfy.text_encoders import flux, longcat_image
+from comfy.text_encoders import flux
 from helpers import concepts, encode, guidance, overlap, picture, sampled
 
 from miniature.cases import make_cases
@@ -155,20 +154,6 @@ def test_from_t5_or_clip_a_concept_is_the_mean_of_its_own_rows(models, own_rows)
     assert torch.equal(concepts(models(), "teddy", "mug").rows[:, 0], rows[:, own_rows].mean(1))
 
 
-def without_vision(tokenizer, encoder, name):
-    """The host's tokenizer, and its encoder with two thin layers. Phrases never reach the vision tower."""
-    config = small_models.LLM | {"num_hidden_layers": 2}
-    with torch.device("meta"):
-        model = encoder(device="meta", model_options={f"{name}_model_config": config})
-    getattr(model, name).transformer.visual = None
-    return random_clip(tokenizer, lambda **_: model.to_empty(device="cpu"))
-
-
-def newer(module, tokenizer, name):
-    text = import_module(f"comfy.text_encoders.{module}")
-    return without_vision(getattr(text, tokenizer), text.te(), name)
-
-
 def mistral():
     """Mistral's vocabulary comes with its weights. This one has single bytes, and " mug"."""
     tekken = json.loads(small_models.flux2(klein=False).clip.tokenizer.state_dict()["tekken_model"])
@@ -183,9 +168,9 @@ def mistral():
 CAUSAL = {
     "qwen": (small_models.qwen_clip, 0),
     "klein": (lambda: small_models.flux2(klein=True).clip, 3),
-    "longcat": (lambda: without_vision(longcat_image.LongCatImageTokenizer, longcat_image.te(), "qwen25_7b"), 0),
-    "mage-flow": (lambda: newer("mage_flow", "MageFlowTokenizer", "qwen3vl_4b"), 0),
-    "joyai": (lambda: newer("joyimage", "JoyImageTokenizer", "qwen3vl_8b"), 2),
+    "longcat": (lambda: small_models.longcat().clip, 0),
+    "mage-flow": (lambda: small_models.mage_flow().clip, 0),
+    "joyai": (lambda: small_models.joy_image().clip, 2),
 }
 
 
@@ -228,6 +213,7 @@ def concept_mask(models, image, caption, words, **inputs):
     )
 
 
+@pytest.mark.slow
 def test_on_the_miniature_the_mask_overlaps_the_true_subject():
     models, cases = small_models.miniature(), make_cases(4, 11)
     for i, source in enumerate(cases.source.movedim(1, -1).split(1)):
@@ -239,6 +225,7 @@ def test_on_the_miniature_the_mask_overlaps_the_true_subject():
         assert heat.shape == (1, 284, 768, 3)
 
 
+@pytest.mark.slow
 def test_on_the_miniature_more_words_in_either_list_mark_the_same_place():
     models, cases, overlaps = small_models.miniature(), make_cases(4, 11), []
     for i, source in enumerate(cases.source.movedim(1, -1).split(1)):

@@ -88,11 +88,15 @@ def test_greyscale_is_its_rgb_equal(models):
 
 
 @pytest.mark.parametrize(("scenes", "references"), [(1, 2), (2, 1), (2, 2)])
-@pytest.mark.parametrize("build", [small_models.miniature, small_models.qwen])
-def test_each_item_of_a_batch_is_what_it_would_be_alone_and_the_model_sees_one_at_a_time(build, scenes, references):
+@pytest.mark.parametrize(
+    ("build", "family"), [(small_models.miniature, "auto"), (small_models.qwen, small_models.QUICK_QWEN)]
+)
+def test_each_item_of_a_batch_is_what_it_would_be_alone_and_the_model_sees_one_at_a_time(
+    build, family, scenes, references
+):
     models, images, subjects = build(), picture(batch=scenes), picture(1, batch=references)
     model, calls = watched(models.model)
-    inputs = {"keep": "grass", "change": "ball", "restore_pixels": False}
+    inputs = {"family": family, "keep": "grass", "change": "ball", "restore_pixels": False}
     results, masks = edit(models, model=model, image=images, reference=subjects, **inputs).args[:2]
     alone, mask = edit(models, image=images[-1:], reference=subjects[-1:], **inputs).args[:2]
     assert torch.equal(results[1:], alone)

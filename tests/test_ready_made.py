@@ -1,17 +1,13 @@
 """Conditionings from a model's own nodes, through VicoEdit."""
 
-from functools import cache
-
 import node_helpers
 import pytest
 import small_models as small
 import torch
-from comfy.text_encoders import omnigen2
 from comfy_extras.nodes_qwen import TextEncodeQwenImageEditPlus
 from helpers import edit, encode, picture, watched
 
 from tools.evaluation.cases import miniature_case
-from tools.random_weights import random_clip, random_model
 from vicoedit.vico_sampler.host.models.families import start_level
 from vicoedit.vico_sampler.method.filters import resize
 from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
@@ -19,19 +15,7 @@ from vicoedit.vico_sampler.pictures.framing import Box
 from vicoedit.vico_sampler.pictures.job import read_job, read_references
 from vicoedit.vico_sampler.pictures.shots import Subject
 
-SMALL_OMNIGEN = {
-    "image_model": "omnigen2", "patch_size": 2, "in_channels": 16, "hidden_size": 48, "num_layers": 1,
-    "num_refiner_layers": 1, "num_attention_heads": 2, "num_kv_heads": 1, "multiple_of": 16,
-    "axes_dim_rope": [8, 8, 8], "axes_lens": [300, 512, 512], "text_feat_dim": small.WIDTH,
-}  # fmt: skip
-
-
-@cache
-def unknown_editor():
-    """It reads references, with true CFG, and has no blocks that the pack can hook."""
-    config = small.LLM | {"num_hidden_layers": 1}
-    clip = random_clip(omnigen2.Omnigen2Tokenizer, omnigen2.te(), qwen25_3b_model_config=config)
-    return small.Models(random_model("Omnigen2", SMALL_OMNIGEN), clip, small.miniature().vae)
+unknown_editor = small.omnigen2  # it reads references, with true CFG, and has no blocks that the pack can hook
 
 
 def ready_made(models, seed=1, **inputs):
@@ -44,6 +28,7 @@ def as_vicoedit_frames(reference, pixels):
     return Subject(job, 0, pixels, 16).pictures()[0].movedim(1, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [192, 576], ids=["whole", "with a detail pass"])
 def test_conditionings_equal_to_ours_give_the_same_picture(side):
     models, case = small.miniature(), miniature_case(101, 0, "add")
@@ -60,6 +45,7 @@ def test_conditionings_equal_to_ours_give_the_same_picture(side):
     assert theirs.ui == ours.ui
 
 
+@pytest.mark.slow
 def test_fill_places_the_reference_and_finds_both_subjects_by_words():
     models, case = small.miniature(), miniature_case(101, 0, "replace")
     inputs = {"image": case.source, "reference": case.reference, "placement": "fill", "preset": "fast", "steps": 5}

@@ -109,8 +109,10 @@ def test_the_preview_fades_what_is_being_kept(models):
     assert torch.allclose(shown[1], kept)
 
 
-@pytest.mark.parametrize("build", [small_models.flux1, small_models.qwen])
-def test_a_batch_loads_each_model_as_often_as_the_architecture_page_says(build, monkeypatch):
+@pytest.mark.parametrize(
+    ("build", "family"), [(small_models.flux1, "auto"), (small_models.qwen, small_models.QUICK_QWEN)]
+)
+def test_a_batch_loads_each_model_as_often_as_the_architecture_page_says(build, family, monkeypatch):
     models, loaded = build(), []
     names = {models.vae.patcher.model: "vae", models.clip.patcher.model: "clip", models.model.model: "model"}
     load = comfy.model_management.load_models_gpu
@@ -120,7 +122,7 @@ def test_a_batch_loads_each_model_as_often_as_the_architecture_page_says(build, 
         return load(patchers, *args, **kwargs)
 
     monkeypatch.setattr(comfy.model_management, "load_models_gpu", note)
-    edit(models, image=picture(batch=2), reference=picture(1, batch=2), change="ball")
+    edit(models, image=picture(batch=2), reference=picture(1, batch=2), change="ball", family=family)
     assert [name for name, _ in itertools.groupby(loaded)] == ["vae", "clip", "model", "vae"]
 
 
@@ -194,6 +196,7 @@ def test_by_default_the_start_follows_the_steps_and_the_model(build, reference, 
     assert 0.75 * steps <= len(times) <= steps
 
 
+@pytest.mark.slow
 def test_a_reference_without_guidance_holds_the_backdrop():
     models, case = small_models.miniature(), miniature_case(101, 1, "replace")
     inputs = {"source": encode(models, case.source_prompt), "target": encode(models, case.prompt, case.reference)}

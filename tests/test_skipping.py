@@ -116,7 +116,7 @@ def passes_of(share, model=None, **inputs):
     """Of an edit that changes this share of the picture: each pass's tokens, for the source and for the target."""
     model, passes = tallying(scripted(model or small.flux1().model, share))
     defaults = {"image": picture(0, 256, 256), "reference": picture(1, 256, 256), "steps": 0}
-    edit(small.flux1(), model=model, **defaults | inputs)
+    edit(small.flux1(), model=model, vae=small.thin_flux_vae(), **defaults | inputs)
     return passes[::2], passes[1::2]
 
 
@@ -163,7 +163,7 @@ def test_another_packs_patch_keeps_every_pass_whole():
 
 
 def in_the_sampler(model=None, ranged=False, **inputs):
-    models, reference = small.flux1(), torch.ones(1, 128, 128, 3)
+    models, reference = small.flux1()._replace(vae=small.thin_flux_vae()), torch.ones(1, 128, 128, 3)
     reference[:, 48:80, 48:80] = 0.2
     target = encode(models, "a star", reference)
     if ranged:
