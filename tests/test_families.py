@@ -1,6 +1,9 @@
 """Each family through VicoEdit, on the host's real classes at small size."""
 
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
+from typing import NamedTuple
 
 import pytest
 import small_models as small
@@ -16,33 +19,52 @@ from vicoedit.vico_sampler.host.sampling.probes import locate_concepts
 from vicoedit.vico_sampler.method.guidance import gradient_is_sound
 from vicoedit.vico_sampler.method.presets import Scale
 
-# The models, and the passes that one draw takes with both captions.
+
+class Expected(NamedTuple):
+    """As docs/compatibility.md gives it."""
+
+    build: Callable[[], small.Models]
+    passes: int  # that one draw takes with both captions
+    references: int
+    scales: tuple[float, ...]  # source, target and, if it has its own, image
+    start: float
+    paper: tuple[int, int]  # steps and draws
+    method: str | None = None
+    concepts: bool = True
+
+
+SCHNELL, FLUX2_DEV, KLEIN = (
+    partial(small.flux1, guidance=False),
+    partial(small.flux2, klein=False),
+    partial(small.flux2, klein=True),
+)
+UNGUIDED, ZERO = (1, 1), "index_timestep_zero"
 EXPECTED = {
-    "flux1-kontext": (small.flux1, 2),
-    "flux1-dev": (small.flux1, 2),
-    "flux1-schnell": (lambda: small.flux1(guidance=False), 2),
-    "flux2-dev": (lambda: small.flux2(klein=False), 2),
-    "flux2-klein": (lambda: small.flux2(klein=True), 2),
-    "flux2-klein-base": (lambda: small.flux2(klein=True), 4),
-    "qwen-image-edit": (small.qwen, 5),
-    "qwen-image-edit-lightning": (small.qwen, 2),
-    "qwen-image-edit-2509": (small.qwen, 5),
-    "qwen-image-edit-2509-lightning": (small.qwen, 2),
-    "qwen-image-edit-2511": (small.qwen, 5),
-    "qwen-image-edit-2511-lightning": (small.qwen, 2),
-    "sd3": (small.sd3, 4),
-    "other": (small.lumina, 4),
-    "other-few-step": (small.lumina, 2),
-    "flux2-klein-kv": (lambda: small.flux2(klein=True), 2),
-    "firered-image-edit": (small.qwen, 4),
-    "firered-image-edit-lightning": (small.qwen, 2),
-    "longcat-image-edit": (small.longcat, 4),
-    "longcat-image-edit-turbo": (small.longcat, 2),
-    "mage-flow-edit": (small.mage_flow, 4),
-    "mage-flow-edit-turbo": (small.mage_flow, 2),
-    "joyai-image-edit": (small.joy_image, 4),
-    "omnigen2": (small.omnigen2, 5),
-    "boogu-image-edit": (small.boogu, 4),
+    "flux1-kontext": Expected(small.flux1, 2, 3, (1.5, 5.5), 0.980, (47, 3)),
+    "flux1-dev": Expected(small.flux1, 2, 0, (1.5, 5.5), 0.950, (24, 1)),
+    "flux1-schnell": Expected(SCHNELL, 2, 0, UNGUIDED, 1, (4, 1)),
+    "flux2-dev": Expected(FLUX2_DEV, 2, 3, (1.5, 5.5), 0.980, (47, 3)),
+    "flux2-klein": Expected(KLEIN, 2, 3, UNGUIDED, 1, (4, 3)),
+    "flux2-klein-base": Expected(KLEIN, 4, 3, (1.5, 5.5), 0.980, (47, 3)),
+    "qwen-image-edit": Expected(small.qwen, 5, 1, (1.5, 7.5, 2.5), 0.966, (45, 2)),
+    "qwen-image-edit-lightning": Expected(small.qwen, 2, 1, UNGUIDED, 1, (4, 2)),
+    "qwen-image-edit-2509": Expected(small.qwen, 5, 3, (1.5, 7.5, 2.5), 0.966, (45, 2)),
+    "qwen-image-edit-2509-lightning": Expected(small.qwen, 2, 3, UNGUIDED, 1, (4, 2)),
+    "qwen-image-edit-2511": Expected(small.qwen, 5, 3, (1.5, 7.5, 2.5), 0.966, (45, 2), ZERO),
+    "qwen-image-edit-2511-lightning": Expected(small.qwen, 2, 3, UNGUIDED, 1, (4, 2), ZERO),
+    "sd3": Expected(small.sd3, 4, 0, (3.5, 13.5), 0.853, (33, 1)),
+    "other": Expected(small.lumina, 4, 0, (1.5, 5.5), 0.950, (24, 1), concepts=False),
+    "other-few-step": Expected(small.lumina, 2, 0, UNGUIDED, 1, (8, 1), concepts=False),
+    "flux2-klein-kv": Expected(KLEIN, 2, 3, UNGUIDED, 1, (4, 3), ZERO),
+    "firered-image-edit": Expected(small.qwen, 4, 3, (1.5, 4, 1), 0.966, (40, 2)),
+    "firered-image-edit-lightning": Expected(small.qwen, 2, 3, UNGUIDED, 1, (8, 2)),
+    "longcat-image-edit": Expected(small.longcat, 4, 1, (1.5, 4.5, 1), 0.966, (50, 2), "index"),
+    "longcat-image-edit-turbo": Expected(small.longcat, 2, 1, UNGUIDED, 1, (8, 2), "index"),
+    "mage-flow-edit": Expected(small.mage_flow, 4, 3, (1.5, 5, 1), 0.966, (30, 2)),
+    "mage-flow-edit-turbo": Expected(small.mage_flow, 2, 3, UNGUIDED, 1, (4, 2)),
+    "joyai-image-edit": Expected(small.joy_image, 4, 3, (1.5, 4, 1), 0.966, (40, 2)),
+    "omnigen2": Expected(small.omnigen2, 5, 3, (1.5, 5, 2), 0.966, (20, 2), concepts=False),
+    "boogu-image-edit": Expected(small.boogu, 4, 3, (1.5, 3.5, 1), 0.966, (25, 2), concepts=False),
 }
 # The encoding node of each family's template in the host.
 QWEN_EDIT, QWEN_EDIT_PLUS = "nodes_qwen.TextEncodeQwenImageEdit", "nodes_qwen.TextEncodeQwenImageEditPlus"
@@ -58,24 +80,36 @@ HOST_NODES = {
 }
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", FAMILIES | EXPECTED)
+def test_a_family_has_its_documented_settings(name):
+    family, expected = FAMILIES[name], EXPECTED[name]
+    scales, paper = (family.source.text, family.replace.text, family.replace.image), family.preset("paper")
+    assert tuple(scale for scale in scales if scale is not None) == expected.scales
+    assert (paper.steps, paper.effort.draws) == expected.paper
+    assert family.references == expected.references
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXPECTED)
 def test_a_family_edits_with_its_own_settings(name):
-    (build, passes), family = EXPECTED[name], FAMILIES[name]
-    model, calls = watched(build().model)
+    expected = EXPECTED[name]
+    models = expected.build()
+    model, calls = watched(models.model)
     inputs = {"model": model, "family": name, "source_prompt": "a ball", "restore_pixels": False}
     inputs["steps"] = 6 if name == "joyai-image-edit" else 4  # its small shift makes for long first strides
-    if family.architecture and family.architecture.double_blocks:
+    if expected.concepts:
         inputs |= {"keep": "grass", "change": "ball, star"}
     one, other = (
-        ({"reference": picture(1)}, {"reference": picture(2)}) if family.references else ({}, {"prompt": "a box"})
+        ({"reference": picture(1)}, {"reference": picture(2)}) if expected.references else ({}, {"prompt": "a box"})
     )
-    result = edit(build(), **inputs | one)[0]
-    assert calls[0]["t"] == pytest.approx(1 if family.distilled_steps else family.start, abs=1e-3)
-    assert sum(call["t"] == calls[0]["t"] for call in calls) == passes * (1 if family.distilled_steps else 2)
+    result = edit(models, **inputs | one)[0]
+    assert calls[0]["t"] == pytest.approx(expected.start, abs=1e-3)
+    draws = 1 if expected.start == 1 else 2  # pure noise shows nothing of an earlier draw
+    assert sum(call["t"] == calls[0]["t"] for call in calls) == expected.passes * draws
     assert "ref_latents" not in calls[0]
-    assert {call.get("ref_latents_method") for call in calls} == {None, family.reference_method}
+    assert {call.get("ref_latents_method") for call in calls} == {None, expected.method}
     assert result.shape == (1, 32, 32, 3)
-    assert not torch.equal(result, edit(build(), **inputs | other)[0])
+    assert not torch.equal(result, edit(models, **inputs | other)[0])
 
 
 @pytest.mark.parametrize(
@@ -86,9 +120,10 @@ def test_a_family_edits_with_its_own_settings(name):
     ],
 )  # fmt: skip
 def test_auto_shows_what_it_picked(name):
-    assert f"Family: {name}." in edit(EXPECTED[name][0](), steps=6).ui["text"][0]
+    assert f"Family: {name}." in edit(EXPECTED[name].build(), steps=6).ui["text"][0]
 
 
+@pytest.mark.slow
 def test_flux_kv_cache_stands_for_klein_kv_and_its_cache_is_set_aside():
     models, inputs = small.flux2(klein=True), {"reference": picture(1), "restore_pixels": False, "steps": 4}
     (patched,) = FluxKVCache.execute(models.model).result
@@ -154,10 +189,11 @@ def host_encoding(name, clip, text, images):
     return execute(clip, text or "any prompt", "", images=named)[0 if text else 1]
 
 
-@pytest.mark.parametrize("name", [name for name, each in FAMILIES.items() if each.vision and not each.distilled_steps])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", HOST_NODES)
 def test_every_conditioning_is_that_of_the_hosts_own_node_on_pictures_that_need_resizing(name):
-    models, family = EXPECTED[name][0](), FAMILIES[name]
-    images = [picture(1, 1100, 1200), picture(2, 150, 220)][: family.references]
+    models, family = EXPECTED[name].build(), FAMILIES[name]
+    images = [picture(1, 1100, 1200), picture(2, 150, 220)][: EXPECTED[name].references]
     latents, pictures = [torch.ones(1)] * len(images), [image.movedim(-1, 1) for image in images]
     encoder = PromptEncoder(models.model, models.clip, family)
     source, target = (
@@ -188,6 +224,7 @@ def test_each_text_is_encoded_once_with_each_picture():
     assert not torch.equal(other, first)
 
 
+@pytest.mark.slow
 def test_every_reference_reaches_a_model_that_takes_several():
     models, inputs = small.qwen(), {"family": "qwen-image-edit-2511-lightning", "restore_pixels": False, "steps": 4}
     results = [edit(models, reference=picture(1), reference_2=picture(seed, 48), **inputs)[0] for seed in (2, 3)]
@@ -196,11 +233,12 @@ def test_every_reference_reaches_a_model_that_takes_several():
         edit(models, reference=picture(1), reference_2=picture(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["firered-image-edit-lightning", "mage-flow-edit-turbo", "joyai-image-edit", "omnigen2", "boogu-image-edit"]
 )
 def test_a_third_reference_reaches_the_model(name):
-    models = EXPECTED[name][0]()
+    models = EXPECTED[name].build()
     model, calls = watched(models.model)
     references = {"reference": picture(1), "reference_2": picture(2, 64), "reference_3": picture(3)}
     edit(models, model=model, family=name, steps=6, **references)
@@ -229,7 +267,7 @@ def test_concepts_that_are_the_whole_prompt_leave_each_block_as_the_prompt_does(
 @pytest.mark.parametrize("name", ["flux1-dev", "sd3", "other"])
 def test_a_reference_for_a_text_only_family_is_refused(name):
     with pytest.raises(ValueError, match="reference would be ignored"):
-        edit(EXPECTED[name][0](), family=name, reference=picture(1))
+        edit(EXPECTED[name].build(), family=name, reference=picture(1))
 
 
 def test_the_sampler_refuses_a_reference_that_the_model_does_not_read():
