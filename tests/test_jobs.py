@@ -6,8 +6,9 @@ import pytest
 import small_models
 import torch
 from helpers import edit, picture, watched
+from quality import SEED, cases, means, scores
 
-from miniature.cases import overlap, score
+from miniature.cases import overlap
 from tools.evaluation.cases import miniature_case
 from vicoedit.vico_sampler.host.pipeline.encoding import encode_passes
 from vicoedit.vico_sampler.host.pipeline.recipes import first_passes
@@ -19,7 +20,6 @@ from vicoedit.vico_sampler.pictures.job import read_job, read_references
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
 from vicoedit.vico_sampler.pictures.shots import Subject
 
-SEED = 101
 WORKING = 192**2 / MEGAPIXEL
 
 
@@ -29,33 +29,44 @@ def on_the_miniature(case, **inputs):
     return edit(small_models.miniature(), **words | defaults | inputs)
 
 
-def scores(case, output):
-    edited = resize(output[0].movedim(-1, 1), (192, 192))
-    return {name: float(value) for name, value in score(case.truth, edited).items()}
+def enlarged(case, side):
+    return resize(case.truth.source, (side, side), "bicubic").clamp(0, 1).movedim(1, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "by_words"), [("add", False), ("replace", False), ("replace", True)])
 def test_fill_stands_the_subject_in_the_box(task, by_words):
-    case = miniature_case(SEED, 0, task)
-    masks = {} if by_words else {"mask": case.place().mask((192, 192))[0], "reference_mask": case.new_outline()[0]}
-    output = on_the_miniature(case, placement="fill", **masks)
-    assert overlap(case.truth, output[0].movedim(-1, 1), case.outline_in_place()) > 0.8
-    assert scores(case, output)["leftover"] < 0.02
-    assert output.ui["text"][0].count("by the words in change") == 2 * by_words
+    def measure(case):
+        masks = {"mask": case.place().mask((192, 192))[0], "reference_mask": case.new_outline()[0]}
+        output = on_the_miniature(case, placement="fill", **{} if by_words else masks)
+        assert output.ui["text"][0].count("by the words in change") == 2 * by_words
+        fit = overlap(case.truth, output[0].movedim(-1, 1), case.outline_in_place())
+        return scores(case, output[0]) | {"overlap": float(fit)}
+
+    result = means(map(measure, cases(task)))
+    assert result["overlap"] > 0.8
+    assert result["leftover"] < 0.02
 
 
+@pytest.mark.slow
 def test_a_removal_leaves_the_backdrop_and_no_ghost():
-    case = miniature_case(SEED, 4, "remove")
-    for marked in ({}, {"mask": case.truth.old_mask[0], "keep": "", "change": ""}):
-        result = scores(case, on_the_miniature(case, reference=None, **marked))
-        assert result["hole_db"] > 28
-        assert result["backdrop_db"] > 45
+    """The last case's hole is filled best, so there even a faint ghost would show."""
+    chosen = cases("remove", 5)
+    results = [scores(case, on_the_miniature(case, reference=None)[0]) for case in chosen]
+    result, last = means(results), chosen[-1]
+    assert result["hole_db"] > 24
+    assert result["backdrop_db"] > 45
+    by_mask = on_the_miniature(last, reference=None, mask=last.truth.old_mask[0], keep="", change="")[0]
+    for each in (results[-1], scores(last, by_mask)):
+        assert each["hole_db"] > 28
+        assert each["backdrop_db"] > 45
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source_prompt", ["grass under the clouds", ""])
 def test_a_caption_of_the_whole_picture_paints_no_sky_into_a_close_up_of_grass(source_prompt):
     case = miniature_case(SEED, 3, "add")
-    large = resize(case.truth.source, (768, 768), "bicubic").clamp(0, 1).movedim(1, -1)
+    large = enlarged(case, 768)
     mask = Box(600, 720, 300, 420).mask((768, 768))[0]
     result = on_the_miniature(case, image=large, mask=mask, megapixels=WORKING, source_prompt=source_prompt)[0]
     change = (result - large)[mask > 0]
@@ -63,22 +74,27 @@ def test_a_caption_of_the_whole_picture_paints_no_sky_into_a_close_up_of_grass(s
     assert change[:, 2].gt(0.2).float().mean() < 0.03
 
 
+@pytest.mark.slow
 def test_the_detail_pass_runs_only_where_it_is_sharper_and_keeps_to_what_changed():
-    case = miniature_case(SEED, 0, "add")
-    large = resize(case.truth.source, (576, 576), "bicubic").clamp(0, 1).movedim(1, -1)
-    inputs = {"image": large, "megapixels": WORKING, "preset": "balanced"}
-    detailed, plain = (on_the_miniature(case, detail=on, **inputs) for on in (True, False))
-    assert "A detail pass redrew" in detailed.ui["text"][0]
-    assert torch.equal(detailed[1], plain[1])
-    assert torch.equal(detailed[0][plain[1] == 0], large[plain[1] == 0])
-    assert not torch.equal(detailed[0], plain[0])
-    assert scores(case, detailed)["likeness"] > scores(case, plain)["likeness"] - 0.03
-    assert "detail" not in on_the_miniature(case).ui["text"][0]
+    def measure(case):
+        inputs = {"image": (large := enlarged(case, 576)), "megapixels": WORKING, "preset": "balanced"}
+        detailed, plain = (on_the_miniature(case, detail=on, **inputs) for on in (True, False))
+        assert "A detail pass redrew" in detailed.ui["text"][0]
+        assert torch.equal(detailed[1], plain[1])
+        assert torch.equal(detailed[0][plain[1] == 0], large[plain[1] == 0])
+        assert not torch.equal(detailed[0], plain[0])
+        reduced = (resize(each[0].movedim(-1, 1), (192, 192)).movedim(1, -1) for each in (detailed, plain))
+        return dict(zip(("detailed", "plain"), (scores(case, each)["likeness"] for each in reduced), strict=True))
+
+    likeness = means(map(measure, cases("add", 2)))
+    assert likeness["detailed"] > likeness["plain"] - 0.03
+    assert "detail" not in on_the_miniature(miniature_case(SEED, 0, "add")).ui["text"][0]
 
 
+@pytest.mark.slow
 def test_a_detail_pass_that_draws_something_else_is_left_out():
     case = miniature_case(SEED, 0, "add")
-    large = resize(case.truth.source, (576, 576), "bicubic").clamp(0, 1).movedim(1, -1)
+    large = enlarged(case, 576)
     model, calls = watched(small_models.miniature().model)
     plain = on_the_miniature(case, image=large, megapixels=WORKING, detail=False, model=model)
     first_pass = len(calls)

@@ -4,15 +4,15 @@ import pytest
 import small_models
 import torch
 from helpers import edit
+from quality import cases, mean_scores, means, scores
 
 from miniature import scenes
-from miniature.cases import score
-from tools.evaluation.cases import miniature_case
 from tools.evaluation.models import Models
 from tools.evaluation.rows import ROWS, one_node
 from vicoedit.vico_sampler.method.filters import erode
+from vicoedit.vico_sampler.pictures.framing import Box
 
-SEED = 101  # the development seed, which no published figure uses
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -20,50 +20,51 @@ def models():
     return Models(*small_models.miniature(), "flux1-kontext")
 
 
-def scores(case, edited):
-    return {name: float(value) for name, value in score(case.truth, edited.movedim(-1, 1)).items()}
-
-
 @pytest.mark.parametrize(
-    ("row", "task", "index"),
+    ("row", "task"),
     [
-        ("balanced", "replace", 1),
-        ("prompt-only", "add", 1),
-        ("fast", "replace", 2),
-        ("4-steps", "replace", 2),
-        ("pasted", "replace", 1),
+        ("balanced", "replace"),
+        ("prompt-only", "add"),
+        ("fast", "replace"),
+        ("4-steps", "replace"),
+        ("pasted", "replace"),
     ],
 )
-def test_the_subject_arrives_and_the_backdrop_stays(models, row, task, index):
-    case = miniature_case(SEED, index, task)
-    result = scores(case, ROWS[row].edit(models, case))
-    assert result["backdrop_db"] > (26.5 if row == "4-steps" else 35)
+def test_the_subject_arrives_and_the_backdrop_stays(models, row, task):
+    result = mean_scores(lambda case: ROWS[row].edit(models, case), task)
+    assert result["backdrop_db"] > 35
     assert result["likeness"] > 0.6
     assert result["leftover"] < 0.05
 
 
 @pytest.mark.parametrize("blank", ["keep", "change"])
 def test_either_list_works_alone(models, blank):
-    case = miniature_case(SEED, 1, "replace")
-    result = scores(case, one_node(models, case, preset="fast", **{blank: ""}))
+    result = mean_scores(lambda case: one_node(models, case, preset="fast", **{blank: ""}), "replace")
     assert result["backdrop_db"] > 34
     assert result["likeness"] > 0.6
 
 
 def test_an_added_subject_appears_whole_inside_the_mask(models):
-    case, mask = miniature_case(SEED, 1, "add"), torch.zeros(1, 1, 192, 192)
-    mask[..., 56:168, 10:118] = 1
-    edited = one_node(models, case, preset="fast", mask=mask[0], restore_pixels=True)
-    subject = (edited - case.source).abs().amax(-1) > 0.25
-    assert scores(case, edited)["likeness"] > 0.6
-    assert (subject * (mask - erode(mask, 3))).sum() < 0.01 * subject.sum()
+    mask = Box(56, 168, 10, 118).mask((192, 192))
+
+    def measure(case):
+        edited = one_node(models, case, preset="fast", mask=mask[0], restore_pixels=True)
+        subject = (edited - case.source).abs().amax(-1) > 0.25
+        return scores(case, edited) | {"at_edge": float((subject * (mask - erode(mask, 3))).sum() / subject.sum())}
+
+    result = means(map(measure, cases("add")))
+    assert result["likeness"] > 0.6
+    assert result["at_edge"] < 0.01
 
 
 def test_cropping_to_the_change_concept_edits_only_round_the_old_subject(models):
-    case = miniature_case(SEED, 1, "replace")
-    edited = one_node(models, case, preset="fast", crop="change")
-    assert (edited == case.source).all(-1).float().mean() > 0.25
-    assert scores(case, edited)["leftover"] < 0.05
+    def measure(case):
+        edited = one_node(models, case, preset="fast", crop="change")
+        return scores(case, edited) | {"untouched": float((edited == case.source).all(-1).float().mean())}
+
+    result = means(map(measure, cases("replace")))
+    assert result["untouched"] > 0.25
+    assert result["leftover"] < 0.05
 
 
 def ball_on_grass():
