@@ -4,6 +4,8 @@ import re
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import small_models
+from helpers import edit
 from PIL import Image, ImageDraw
 from playwright.sync_api import Page, expect
 
@@ -115,6 +117,7 @@ class Screen:
         expect(page.get_by_test_id("zoom-dimensions")).to_have_text(re.compile(r"[1-9]\d*x"))
         page.get_by_test_id("brush-thickness-input").fill(str(radius))
         page.keyboard.press("Tab")
+        page.get_by_test_id("pointer-zone").hover()  # waits until nothing lies over it that would take the click
         picture = page.locator("#maskEditorCanvasContainer").bounding_box()
         page.mouse.click(picture["x"] + centre[0] * picture["width"], picture["y"] + centre[1] * picture["height"])
         page.get_by_role("dialog").get_by_role("button", name="Save").click()
@@ -156,3 +159,15 @@ def with_round_corners(picture):
     ImageDraw.Draw(alpha).rounded_rectangle((0, 0, image.width - 1, image.height - 1), 24, fill=255)
     image.putalpha(alpha)
     return image
+
+
+def assert_is_the_nodes_own(result, prompt, source, /, **inputs):
+    """`result` is what VicoEdit makes of these inputs here, with the prompt's widgets, but for a GPU's rounding."""
+    (editor,) = nodes_of(prompt, "VicoEdit").values()
+    widgets = {name: value for name, value in editor.items() if not isinstance(value, list)}
+    expected = edit(small_models.miniature(), image=source, **widgets | inputs)[0]
+    assert (pictures.to_tensor(result) - expected).norm() < 0.1 * (expected - source).norm()
+
+
+def as_uploaded(picture):
+    return pictures.to_tensor(pictures.to_image(picture))

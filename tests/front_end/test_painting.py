@@ -1,16 +1,15 @@
 """Masks as the front end makes them: from its own editor, and from a PNG's transparency."""
 
-from miniature.cases import score
 from tools import pictures
 
-from .screen import CASE, key_of, nodes_of, with_round_corners
+from .screen import CASE, as_uploaded, assert_is_the_nodes_own, key_of, nodes_of, with_round_corners
 
 WORDS = {name: getattr(CASE, name) for name in ("prompt", "source_prompt", "keep", "change", "seed")}
 OLD_SUBJECT, NEW_SUBJECT = (0.41, 0.66), (0.31, 0.46)
 
 
 def test_the_mask_editors_default_brush_places_and_picks_the_subject(server, screen):
-    screen.open_with_miniature("kontext_replace", **WORDS, megapixels=0, steps=0, preset="fast")
+    screen.open_with_miniature("kontext_replace", **WORDS, megapixels=0)
     screen.set("Reference", image="reference.png")
     screen.dab("Photograph", OLD_SUBJECT, 62)
     screen.dab("Reference", NEW_SUBJECT, 55)
@@ -20,9 +19,11 @@ def test_the_mask_editors_default_brush_places_and_picks_the_subject(server, scr
     outputs = server.run(prompt | masks)
     assert [server.image(outputs[title]).convert("L").getextrema() for title in titles] == [(0, 179)] * 2  # 70%
     (save,) = nodes_of(prompt, "SaveImage")
-    scores = score(CASE.truth, pictures.to_tensor(server.image(outputs[save])).movedim(-1, 1))
-    assert scores["likeness"] > 0.6
-    assert scores["leftover"] < 0.05
+    place, subject = (pictures.to_tensor(server.image(outputs[title]))[..., 0] for title in titles)
+    for mask, (x, y) in ((place, OLD_SUBJECT), (subject, NEW_SUBJECT)):
+        assert mask[0, round(192 * y), round(192 * x)] == mask.max()
+    inputs = {"mask": place, "reference": as_uploaded(CASE.reference), "reference_mask": subject}
+    assert_is_the_nodes_own(server.image(outputs[save]), prompt, as_uploaded(CASE.source), **inputs)
 
 
 def test_transparent_corners_reach_the_saved_picture_and_the_comparison(server, screen):

@@ -9,13 +9,12 @@ import pytest
 from PIL import Image, ImageDraw
 from playwright.sync_api import expect
 
-from miniature.cases import overlap, score
 from tools import pictures
 from tools.evaluation.cases import miniature_case
 from vicoedit.vico_sampler.method.presets import PRESETS, Effort
 from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
 
-from .screen import CASE, key_of, nodes_of, with_round_corners
+from .screen import CASE, as_uploaded, assert_is_the_nodes_own, key_of, nodes_of, with_round_corners
 
 KONTEXT = {
     "family": "flux1-kontext",
@@ -155,14 +154,15 @@ def test_reports_and_previews_have_room(server, screen, name, reports):
 
 
 def test_run_gives_the_picture_and_the_saved_png_gives_the_graph_back(server, screen):
-    screen.open_with_miniature("kontext_replace", **words_of(CASE), megapixels=0, steps=0, preset="fast")
+    screen.open_with_miniature("kontext_replace", **words_of(CASE), megapixels=0)
     screen.set("Reference", image="reference.png")
     page, queued = screen.page, screen.prompt()
     (save,) = nodes_of(queued, "SaveImage")
     assert not screen.run()
     output = page.wait_for_function("(key) => app.nodeOutputs[key]", arg=save).json_value()
     png = server.call("GET", "/view", params=output["images"][0]).content
-    assert score(CASE.truth, pictures.to_tensor(Image.open(io.BytesIO(png))).movedim(-1, 1))["likeness"] > 0.6
+    source, reference = as_uploaded(CASE.source), as_uploaded(CASE.reference)
+    assert_is_the_nodes_own(Image.open(io.BytesIO(png)), queued, source, reference=reference)
     screen.photograph("after_run")
     (following,) = nodes_of(screen.prompt(), "VicoEdit").values()
     assert following["seed"] != CASE.seed  # or a second Run would do nothing
@@ -180,9 +180,9 @@ def painted(picture, mask):
     return image
 
 
-def run_job(screen, name, words, loaded):
-    """Loads each titled picture and presses Run. Gives the result and the preview sheet."""
-    screen.open_with_miniature(name, **words, preset="fast", megapixels=0.035, steps=0)
+def run_job(screen, name, widgets, loaded):
+    """Loads each titled picture and presses Run. Gives the prompt, the result and the preview sheet."""
+    screen.open_with_miniature(name, **widgets, preset="fast", megapixels=0.035)
     for title, image in loaded.items():
         screen.set(title, image=screen.server.upload(image, f"{name} {title}.png"))
         screen.page.evaluate("(title) => app.graph.findNodeByTitle(title).widgets[0].callback()", title)  # shows it
@@ -194,40 +194,46 @@ def run_job(screen, name, words, loaded):
     screen.drawn_text()  # a node grows to hold its picture when it is next drawn
     screen.photograph(f"{name}_after_run")
     assert_apart(screen.page.evaluate(BOXES))
-    result, sheet = map(screen.server.image, outputs)
-    return pictures.to_tensor(result).movedim(-1, 1), sheet
+    return prompt, *map(screen.server.image, outputs)
 
 
 def test_the_placing_template_fills_the_painted_place(screen):
     case = miniature_case(101, 0, "add")
-    loaded = {
-        "Photograph": painted(case.source, case.place().mask((192, 192))),
-        "Reference": painted(case.reference, case.new_outline()),
+    place, outline = case.place().mask((192, 192)), case.new_outline().round()
+    loaded = {"Photograph": painted(case.source, place), "Reference": painted(case.reference, outline)}
+    prompt, result, _ = run_job(screen, "kontext_place", words_of(case), loaded)
+    inputs = {
+        "placement": "fill",
+        "mask": place[0],
+        "reference": as_uploaded(case.reference),
+        "reference_mask": outline[0],
     }
-    result, _ = run_job(screen, "kontext_place", words_of(case), loaded)
-    assert overlap(case.truth, result, case.outline_in_place()) > 0.8
+    assert_is_the_nodes_own(result, prompt, as_uploaded(case.source), **inputs)
 
 
 def test_the_template_for_any_model_brings_the_reference_through_its_conditionings(screen):
     captions = {"Caption of the photograph": CASE.source_prompt, "Caption of the finished picture": CASE.prompt}
-    screen.open_with_miniature("any_model", preset="fast", megapixels=0.035, steps=0, seed=CASE.seed)
+    screen.open_with_miniature("any_model", preset="fast", megapixels=0.035, seed=CASE.seed)
     screen.set("Reference", image="reference.png")
     screen.page.evaluate("app.graph.findNodeByTitle('Reference').widgets[0].callback()")  # shows it
     for title, text in captions.items():
         screen.set(title, text=text)
-    (save,) = nodes_of(screen.prompt(), "SaveImage")
+    (save,) = nodes_of(prompt := screen.prompt(), "SaveImage")
     assert not screen.run()
     output = screen.page.wait_for_function("(key) => app.nodeOutputs[key]", arg=save).json_value()
     expect(screen.page.get_by_placeholder("report")).to_have_count(2)
     screen.photograph("any_model_after_run")
     assert_apart(screen.page.evaluate(BOXES))
-    assert score(CASE.truth, pictures.to_tensor(screen.server.image(output)).movedim(-1, 1))["likeness"] > 0.6
+    inputs = {"source_prompt": CASE.source_prompt, "prompt": CASE.prompt, "reference": as_uploaded(CASE.reference)}
+    assert_is_the_nodes_own(screen.server.image(output), prompt, as_uploaded(CASE.source), **inputs)
 
 
 def test_the_removing_template_needs_no_mask(screen):
     case = miniature_case(101, 4, "remove")
-    result, _ = run_job(screen, "kontext_remove", words_of(case), {"Photograph": pictures.to_image(case.source)})
-    assert score(case.truth, result)["hole_db"] > 28
+    prompt, result, _ = run_job(
+        screen, "kontext_remove", words_of(case), {"Photograph": pictures.to_image(case.source)}
+    )
+    assert_is_the_nodes_own(result, prompt, as_uploaded(case.source), task="remove")
 
 
 def test_two_products_of_unlike_pictures_arrive_whole_and_in_order(screen):
@@ -245,13 +251,14 @@ def test_two_products_of_unlike_pictures_arrive_whole_and_in_order(screen):
         "Left product": painted(case.reference, case.new_outline()),
         "Right product": tall,
     }
-    words = {"prompt": f"{case.prompt}\na box on {case.source_prompt}", "change": f"{case.change}, box"}
-    result, sheet = run_job(screen, "kontext_two_products", words_of(case) | words, loaded)
+    words = {"prompt": f"{case.prompt}\na box on {case.source_prompt}", "change": f"{case.change}, box", "steps": 0}
+    _, result, sheet = run_job(screen, "kontext_two_products", words_of(case) | words, loaded)
 
     assert sheet.height == 2 * (TILE + CAPTION)
     first, second = (sheet.crop((2 * TILE, y - TILE, 3 * TILE, y)) for y in (TILE + CAPTION, sheet.height))
     assert min(first.getpixel((2, 2))) > 250  # cut out
     left, top, right, bottom = second.getchannel("G").point(lambda green: green < 128).getbbox()
     assert (bottom - top) / (right - left) == pytest.approx(3, rel=0.05)
-    red = (result[0, 0] > 0.8) & (result[0, 1:].amax(0) < 0.25)
+    (pixels,) = pictures.to_tensor(result)
+    red = (pixels[..., 0] > 0.8) & (pixels[..., 1:].amax(-1) < 0.25)
     assert red[:, 192:].sum() > 500 + red[:, :192].sum()
