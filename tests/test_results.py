@@ -32,7 +32,7 @@ def models():
 )
 def test_the_subject_arrives_and_the_backdrop_stays(models, row, task):
     result = mean_scores(lambda case: ROWS[row].edit(models, case), task)
-    assert result["backdrop_db"] > 35
+    assert result["backdrop_db"] > (38 if row == "4-steps" else 35)  # four steps give 37 even unchained
     assert result["likeness"] > 0.6
     assert result["leftover"] < 0.05
 
