@@ -91,13 +91,6 @@ def test_with_words_a_distant_mistake_is_held_and_a_reflection_below_the_subject
     assert not (edited * mistake).any()
 
 
-def test_all_the_grass_changing_colour_is_no_shadow():
-    grass = patch((20, 32), (0, 32))
-    z1 = 0.1 * Z1 + grass
-    edited = DepartureMask(z1, ONE_SUBJECT)(z1 + 2 * patch((14, 22), (12, 20)) + 0.5 * grass)
-    assert not (edited * (1 - patch((12, 24), (10, 22)))).any()
-
-
 def test_inside_a_drawn_mask_the_noise_is_measured_there():
     allowed = patch((0, 20), (0, 20))
     z0_hat = Z1 + allowed * (0.2 + 0.1 * torch.randn_like(Z1)) + SUBJECT

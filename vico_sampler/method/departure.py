@@ -7,15 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .filters import blur, erode, fit_linear, hysteresis, keeps_hue, magnitude, median, resize
+from .filters import blur, erode, hysteresis, keeps_hue, magnitude, median, resize
 
 SUBJECT = 0.35  # of the largest departure: from here on, a cell is wholly a subject's
 SHARPER = 3  # a power, which leaves little of what is only partly a subject's
 CORE_FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
 SMOOTHING = 0.08  # of the subject's size
-COLOUR_COMPONENTS = 3
 SHIFT_COMPONENTS = 8
-SMALL_RESIDUAL = 0.06  # in latent units
 SAME_HUE = 0.94  # a cosine, which allows for rough colours
 SHALLOW = 0.05  # the least share of the light that a shadow takes
 DEEP = 0.25  # a shadow that takes this much needs no other evidence
@@ -84,9 +82,8 @@ class DepartureMask:
         # Its shadows and reflections are weak, but smooth where the model's noise is not.
         rest = inside & ~core
         radius = subject_radius(SMOOTHING, core)
-        local = shift - _broad_change(shift, z1, rest)
         # They also keep to a few directions of the latent space, while noise spreads over all.
-        local = _main_components(local, SHIFT_COMPONENTS)
+        local = _main_components(shift - median(shift, rest), SHIFT_COMPONENTS)
         shade = magnitude(blur(local, radius))
         clear = core | _stands_out(shade, rest, CLEAR)
         faint = (strength > self.tolerance.fringe * threshold) | _stands_out(shade, rest, FAINT)
@@ -121,12 +118,6 @@ def _main_components(x: Tensor, count: int) -> Tensor:
     rows = blur(x, 1).flatten(2)[0]
     directions = torch.linalg.eigh(rows @ rows.T).eigenvectors[:, -count:]
     return torch.einsum("bchw,ck->bkhw", x, directions) * (directions.shape[1] / len(directions)) ** 0.5
-
-
-def _broad_change(shift: Tensor, z1: Tensor, where: Tensor) -> Tensor:
-    """As much of the shift as the source's colour explains. A model recolours all the grass; a shadow falls on some."""
-    colours = _main_components(blur(z1 - z1.mean((2, 3), keepdim=True), 1), COLOUR_COMPONENTS)
-    return fit_linear(colours, shift, where, SMALL_RESIDUAL)(colours)
 
 
 def subject_radius(share: float, subject: Tensor) -> int:
