@@ -83,8 +83,8 @@ def test_a_speck_as_faint_as_a_shadow_counts_only_beside_the_subject():
     assert not edited[..., 24:30, 24:30].any()
 
 
-def test_with_words_a_distant_mistake_is_held_and_a_reflection_below_the_subject_is_not():
-    z1, mistake, reflection = COLOUR.expand(1, 3, 32, 32), patch((4, 10), (22, 28)), patch((22, 30), (2, 8))
+def test_with_words_a_distant_mistake_is_held_and_a_reflection_that_adjoins_the_subject_is_not():
+    z1, mistake, reflection = COLOUR.expand(1, 3, 32, 32), patch((4, 10), (22, 28)), patch((12, 30), (2, 8))
     mask = ConceptMask(PHRASES, 0.25, (32, 32), DepartureMask(z1, colours=lambda z: z))
     edited = mask(z1 + GREEN * (SUBJECT + mistake + 0.5 * reflection), maps_of(0 * SUBJECT), maps_of(SUBJECT))
     assert (edited >= SUBJECT + reflection).all()
@@ -207,18 +207,9 @@ def test_standardised_shares_do_not_depend_on_any_blocks_scale():
     assert torch.allclose(plain, scaled, atol=1e-4)
 
 
-@pytest.mark.parametrize("is_shade", [True, False])
-def test_a_detached_change_is_a_shadow_if_its_strong_middle_is_shade_whatever_its_wider_rim_is(is_shade):
-    subject, apart, middle = patch((4, 12), (2, 10)).bool(), patch((20, 26), (20, 30)).bool(), patch((22, 24), (22, 28))
-    shaded = apart & (middle.bool() == is_shade)
-    departure = Departure(subject | apart, subject | apart, shaded, colour_change=0.05 * apart + 0.2 * middle)
-    found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
-    assert torch.equal(found.bool(), subject | (apart & is_shade))
-
-
 def test_a_detached_shadow_is_found_though_only_a_third_of_it_reads_as_shade_and_its_clear_cells_do_not():
     subject, apart = patch((4, 12), (2, 10)).bool(), patch((20, 23), (18, 30)).bool()
     clear, shaded = subject | patch((21, 23), (20, 21)).bool(), patch((20, 21), (18, 30)).bool()
-    departure = Departure(clear, subject | apart, shaded, colour_change=0.1 * apart)
+    departure = Departure(clear, subject | apart, shaded)
     found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
     assert torch.equal(found.bool(), subject | apart)

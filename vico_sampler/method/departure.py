@@ -45,12 +45,11 @@ FAINT = Level(noise=2.5, peak=0.12)
 
 
 class Departure(NamedTuple):
-    """Maps of one item, of which all but the last are boolean."""
+    """Boolean maps of one item."""
 
     clear: Tensor  # surely changed
     faint: Tensor  # changed if it adjoins what is
     shaded: Tensor  # only lighter or darker
-    colour_change: Tensor  # how far
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ class DepartureMask:
         threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
         core = strength > threshold
         if not core.any():
-            return Departure(core, core, core, torch.zeros_like(strength))
+            return Departure(core, core, core)
         # Its shadows and reflections are weak, but smooth where the model's noise is not.
         rest = inside & ~core
         radius = subject_radius(SMOOTHING, core)
@@ -92,7 +91,7 @@ class DepartureMask:
         before, after = self._picture(z1), self._picture(z0_hat)
         change = after - before - median(after - before, rest)
         depth = _depth_of_shade(before, change, rest)
-        return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0, magnitude(change))
+        return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0)
 
     def _picture(self, z: Tensor) -> Tensor:
         return blur(resize(self.colours(z), z.shape[-2:]), 1) if self.colours else torch.zeros_like(z[:, :1])

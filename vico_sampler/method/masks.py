@@ -51,12 +51,10 @@ class OutlineMask:
 
 
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:
-    """What changed near the subject, its reflection below it, and its shadows anywhere. The rest is a mistake."""
-    near = dilate(marked.float(), subject_radius(NEAR, marked)).bool() | marked.cumsum(-2).bool()
-    # Cells count by how much they change, or the blurred rim of a recoloured patch would pass for shade.
-    # Those that are merely faint do not count: on gravel, much of a shadow has no hue that can be told.
-    weights = departure.colour_change.square() * (departure.shaded | departure.clear)
-    shadows = hysteresis(departure.shaded, departure.faint, MOSTLY, weights)
+    """What changed near the subject or adjoins that, and its shadows anywhere. The rest is a mistake."""
+    near = dilate(marked.float(), subject_radius(NEAR, marked)).bool()
+    # Cells that are merely faint do not count: on gravel, much of a shadow has no hue that can be told.
+    shadows = hysteresis(departure.shaded, departure.faint, MOSTLY, (departure.shaded | departure.clear).float())
     return hysteresis(departure.clear & (near | shadows), departure.faint)
 
 
