@@ -1,9 +1,12 @@
 from types import SimpleNamespace
 
 import pytest
+import small_models
 import torch
+from comfy.latent_formats import Flux, Flux2, Wan21
 
 from vicoedit.vico_sampler import ConceptMask, DepartureMask
+from vicoedit.vico_sampler.host.models.vae import latent_unit
 from vicoedit.vico_sampler.method.departure import ANY_EDIT, ONE_SUBJECT, Departure
 from vicoedit.vico_sampler.method.filters import dilate, resize
 from vicoedit.vico_sampler.method.masks import OutlineMask, changed_mask
@@ -211,5 +214,27 @@ def test_a_detached_shadow_is_found_though_only_a_third_of_it_reads_as_shade_and
     subject, apart = patch((4, 12), (2, 10)).bool(), patch((20, 23), (18, 30)).bool()
     clear, shaded = subject | patch((21, 23), (20, 21)).bool(), patch((20, 21), (18, 30)).bool()
     departure = Departure(clear, subject | apart, shaded)
-    found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda _: [departure]))(Z1)
+    found = OutlineMask(subject.float(), SimpleNamespace(measure=lambda *_: [departure]))(Z1)
     assert torch.equal(found.bool(), subject | apart)
+
+
+@pytest.mark.parametrize("latents", [Flux(), Wan21(), Flux2()], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize(("darkening", "found"), [(0.2, True), (0.08, False)])
+def test_the_same_shadow_is_found_or_passed_over_on_every_model(latents, darkening, found):
+    (model := small_models.flux1().model.clone()).add_object_patch("latent_format", latents)
+    darker = torch.linalg.pinv(torch.tensor(latents.latent_rgb_factors).T) @ torch.full((3,), -2 * darkening)
+    z1 = torch.zeros(1, len(darker), 32, 32)
+    assert DepartureMask(z1, unit=latent_unit(model))(darker.view(-1, 1, 1) * SUBJECT).any() == found
+
+
+def test_what_the_edit_encloses_is_left_free():
+    assert DepartureMask(Z1)(Z1 + 2 * (patch((4, 24), (4, 24)) - patch((9, 19), (9, 19))))[..., 4:24, 4:24].all()
+
+
+@pytest.mark.parametrize(("tolerance", "early"), [(ANY_EDIT, True), (ONE_SUBJECT, False)])
+def test_a_subject_that_fills_the_picture_keeps_its_quieter_parts(tolerance, early):
+    """With a reference, not while the layout is open: a broad change is then the reference's backdrop leaking in."""
+    z1, body = COLOUR.expand(1, 3, 32, 32), patch((0, 32), (0, 26))
+    z0_hat = z1 + GREEN * (0.15 * body + 2 * SUBJECT)
+    mask = DepartureMask(z1, tolerance, colours=lambda z: z)
+    assert [bool(mask(z0_hat, t=t)[body > 0].all()) for t in (0.95, 0.8)] == [early, True]

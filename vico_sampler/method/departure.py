@@ -7,11 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .filters import blur, erode, hysteresis, keeps_hue, magnitude, median, resize
+from .filters import blur, erode, fill_holes, hysteresis, keeps_hue, magnitude, median, resize
+from .presets import HIGH_NOISE
 
 SUBJECT = 0.35  # of the largest departure: from here on, a cell is wholly a subject's
 SHARPER = 3  # a power, which leaves little of what is only partly a subject's
-CORE_FLOOR = 0.3  # a departure below this starts no mask; every model scales its latents to a spread of about 1
+CORE_FLOOR = 0.127  # a departure below this starts no mask; in units of darkening, like the drift below
+FLUX_UNIT = 2.358
+VISIBLE = 0.05  # a change of colour that continues a mask in any picture
 SMOOTHING = 0.08  # of the subject's size
 SHIFT_COMPONENTS = 8
 SAME_HUE = 0.94  # a cosine, which allows for rough colours
@@ -26,11 +29,12 @@ class Tolerance(NamedTuple):
     drift: float  # the largest shift of the whole picture that is not an edit
     core: float  # share of the largest departure that starts a mask
     fringe: float  # share of that threshold that continues one
+    visible_from: float  # the noise level from which any visible change does too
 
 
 # A broad change of colour is the reference's backdrop leaking in, or else it is what the prompt asked for.
-ONE_SUBJECT = Tolerance(drift=0.5, core=0.4, fringe=0.9)
-ANY_EDIT = Tolerance(drift=0.25, core=0.35, fringe=0.5)
+ONE_SUBJECT = Tolerance(drift=0.212, core=0.4, fringe=0.9, visible_from=HIGH_NOISE)
+ANY_EDIT = Tolerance(drift=0.106, core=0.35, fringe=0.5, visible_from=1.0)
 
 
 class Level(NamedTuple):
@@ -60,24 +64,29 @@ class DepartureMask:
     tolerance: Tolerance = ANY_EDIT
     allowed: Tensor | None = None  # nothing moves outside this, so the noise is measured inside
     colours: Colours | None = None  # without them, shade cannot be told from other changes
+    unit: float = FLUX_UNIT  # how far this model's latent moves when a picture darkens by 1
 
-    def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
-        return torch.cat([hysteresis(each.clear, each.faint) for each in self.measure(z0_hat)]).to(z0_hat)
+    def __call__(self, z0_hat: Tensor, *maps: Tensor | None, t: float = 0.0) -> Tensor:
+        # What the edit encloses may be a quiet part of it, and the stitch gives it back if it is not.
+        return torch.cat([fill_holes(hysteresis(each.clear, each.faint)) for each in self.measure(z0_hat, t)]).to(
+            z0_hat
+        )
 
-    def measure(self, z0_hat: Tensor) -> list[Departure]:
+    def measure(self, z0_hat: Tensor, t: float) -> list[Departure]:
         allowed = torch.ones(1) if self.allowed is None else self.allowed.cpu()
         inside = allowed.expand_as(z0_hat[:, :1]) > 0.5
         items = zip(self.z1.cpu().split(1), z0_hat.cpu().split(1), inside.split(1), strict=True)
-        return [self._measure_one(*item) for item in items]
+        return [self._measure_one(*item, t) for item in items]
 
-    def _measure_one(self, z1: Tensor, z0_hat: Tensor, inside: Tensor) -> Departure:
-        shift = z0_hat - z1
+    def _measure_one(self, z1: Tensor, z0_hat: Tensor, inside: Tensor, t: float) -> Departure:
+        shift = (z0_hat - z1) / self.unit
         # The subject departs most of all, in colour or in texture.
         strength = blur(magnitude(shift - self._drift(shift)), 1)
         threshold = max(CORE_FLOOR, self.tolerance.core * float(strength.max()))
         core = strength > threshold
         if not core.any():
             return Departure(core, core, core)
+
         # Its shadows and reflections are weak, but smooth where the model's noise is not.
         rest = inside & ~core
         radius = subject_radius(SMOOTHING, core)
@@ -91,6 +100,8 @@ class DepartureMask:
         before, after = self._picture(z1), self._picture(z0_hat)
         change = after - before - median(after - before, rest)
         depth = _depth_of_shade(before, change, rest)
+        if t <= self.tolerance.visible_from:  # all the above is relative, and fails where most of the picture changes
+            faint |= magnitude(after - before) > VISIBLE
         return Departure((clear & faint) | (depth > DEEP), faint | (depth > 0), depth > 0)
 
     def _picture(self, z: Tensor) -> Tensor:

@@ -28,9 +28,19 @@ def cells(x: Tensor) -> Tensor:
 
 
 def blur(x: Tensor, radius: int) -> Tensor:
-    side = 2 * radius + 1
-    x = F.avg_pool2d(x, (side, 1), 1, (radius, 0), count_include_pad=False)
-    return F.avg_pool2d(x, (1, side), 1, (0, radius), count_include_pad=False)
+    """A box mean, by shifted copies, which on a CPU is several times quicker than pooling."""
+    for _ in range(2):
+        total, places = x.clone(), torch.arange(x.shape[-1], device=x.device).clamp(max=radius)
+        for shift in range(1, min(radius + 1, x.shape[-1])):
+            total[..., shift:] += x[..., :-shift]
+            total[..., :-shift] += x[..., shift:]
+        x = total.div_(places + places.flip(0) + 1).mT
+    return x
+
+
+def texture(picture: Tensor) -> Tensor:
+    grey = picture.mean(1, keepdim=True)
+    return blur(grey, 1) - blur(grey, 3)
 
 
 def dilate(x: Tensor, radius: int) -> Tensor:
@@ -59,7 +69,7 @@ def magnitude(x: Tensor) -> Tensor:
 
 def keeps_hue(colour: Tensor, change: Tensor, cosine: float) -> Tensor:
     """Where the change only makes the colour lighter or darker."""
-    return F.cosine_similarity(change, colour)[:, None].abs() > cosine
+    return (change * colour).mean(1, keepdim=True).abs() > cosine * magnitude(change) * magnitude(colour)
 
 
 def median(x: Tensor, where: Tensor | None = None) -> Tensor:
@@ -79,20 +89,23 @@ def hysteresis(seeds: Tensor, support: Tensor, share: float = 0.0, weights: Tens
     return (seeded > share * total)[labels][None, None]
 
 
+def fill_holes(mask: Tensor) -> Tensor:
+    """Of one item, which comes back boolean."""
+    return torch.from_numpy(scipy.ndimage.binary_fill_holes(mask[0, 0].numpy()))[None, None]
+
+
 def fit_linear(x: Tensor, y: Tensor, where: Tensor, noise: float) -> Callable[[Tensor], Tensor]:
     """The affine map from x's channels to y's, in one item. By least absolute deviations: outliers pull little."""
     centre = median(x, where)
-
-    def basis(x: Tensor) -> Tensor:
-        return F.pad((x - centre)[0].movedim(0, -1), (0, 1), value=1.0)
-
-    inputs, outputs = basis(x)[where[0, 0]], y[0].movedim(0, -1)[where[0, 0]]
+    inputs = F.pad((x - centre)[0, :, where[0, 0]].T, (0, 1), value=1.0)
+    outputs = y[0, :, where[0, 0]].T
     weights = torch.ones(len(inputs), 1)
     for _ in range(3):
         weighted = (inputs * weights).T / weights.sum().clamp(min=1)
         slopes = torch.linalg.solve(weighted @ inputs + RIDGE * torch.eye(len(weighted)), weighted @ outputs)
         weights = 1 / magnitude(outputs - inputs @ slopes).clamp(min=noise)
-    return lambda x: (basis(x) @ slopes).movedim(-1, 0)[None]
+    offset = slopes[-1] - centre.flatten() @ slopes[:-1]
+    return lambda x: torch.addmm(offset[:, None], slopes[:-1].T, x[0].flatten(1)).view(1, -1, *x.shape[-2:])
 
 
 def extend(values: Tensor, known: Tensor) -> Tensor:
@@ -102,3 +115,9 @@ def extend(values: Tensor, known: Tensor) -> Tensor:
     if max(mean.shape[-2:]) > 1:
         mean = extend(mean, (2 * weight).clamp(max=1)).lerp(mean, weight)
     return resize(mean, values.shape[-2:])
+
+
+def sides_for(size: Sequence[int], pixels: float) -> tuple[int, int]:
+    """In the proportions of `size`, with at most about so many pixels."""
+    scale = min(1.0, math.sqrt(pixels / math.prod(size)))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))

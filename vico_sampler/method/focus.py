@@ -11,8 +11,8 @@ from .filters import dilate, resize
 from .presets import HIGH_NOISE
 from .sides import Maps
 
-# (z0_hat, the source's concept maps, the target's) -> where the edit is, [batch, 1, any, any]
-type Locate = Callable[[Tensor, Tensor | None, Tensor | None], Tensor]
+# (z0_hat, the source's concept maps, the target's, t=) -> where the edit is, [batch, 1, any, any]
+type Locate = Callable[..., Tensor]
 
 MARGIN = 1 / 32  # of the latent's side: context for the model
 LEAST_MARGIN = 3  # cells
@@ -44,7 +44,7 @@ class Focus:
     def look(self, t: float, z0_hat: Tensor, maps: Maps, cells: Tensor | None, last: Sight | None) -> Sight:
         if cells is not None and last is not None:
             return last._replace(age=last.age + 1)
-        edited = self.locate(z0_hat, *maps)
+        edited = self.locate(z0_hat, *maps, t=t)
         return Sight(t, edited * resize(self.allowed, edited.shape[-2:]), maps)
 
     def _with_margin(self, mask: Tensor) -> Tensor | None:

@@ -23,7 +23,9 @@ class ConceptMask:
     size: Sequence[int]
     departure: DepartureMask
 
-    def __call__(self, z0_hat: Tensor, source_maps: Tensor | None, target_maps: Tensor | None) -> Tensor:
+    def __call__(
+        self, z0_hat: Tensor, source_maps: Tensor | None, target_maps: Tensor | None, t: float = 0.0
+    ) -> Tensor:
         assert target_maps is not None
         target = changed_mask(target_maps, self.phrases, self.tau, self.size)
         if source_maps is None:
@@ -32,7 +34,7 @@ class ConceptMask:
         # backdrop at random. So what counts is that near either side's marks the edit is in fact changing something.
         source = changed_mask(source_maps, self.phrases, self.tau, self.size)
         marked = resize(target.maximum(source), z0_hat.shape[-2:]).gt(0).cpu()
-        items = zip(self.departure.measure(z0_hat), marked.split(1), strict=True)
+        items = zip(self.departure.measure(z0_hat, t), marked.split(1), strict=True)
         changing = resize(torch.cat([_subjects_doing(*item) for item in items]).to(target), self.size, "nearest")
         # Neutral words lose much of the backdrop to the changed concepts.
         return changing if self.phrases.neutral_keep else changing.maximum(target)
@@ -45,9 +47,11 @@ class OutlineMask:
     subject: Tensor  # [1, 1, height, width], at the latent's size
     departure: DepartureMask
 
-    def __call__(self, z0_hat: Tensor, *maps: Tensor | None) -> Tensor:
+    def __call__(self, z0_hat: Tensor, *maps: Tensor | None, t: float = 0.0) -> Tensor:
         marked = self.subject.gt(0).cpu()
-        return torch.cat([_subjects_doing(each, marked) | marked for each in self.departure.measure(z0_hat)]).to(z0_hat)
+        return torch.cat([_subjects_doing(each, marked) | marked for each in self.departure.measure(z0_hat, t)]).to(
+            z0_hat
+        )
 
 
 def _subjects_doing(departure: Departure, marked: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..method.filters import blur, cells, close, dilate, erode, resize
+from ..method.filters import blur, cells, close, dilate, erode, fill_holes, resize
 from .batches import BLANK
 
 LEVELS = 8  # of each channel, in the colour histograms
@@ -29,8 +29,7 @@ def refine_outline(picture: Tensor, rough: Tensor) -> Tensor:
             break
         subject, backdrop = (_frequencies(colours, where)[colours] for where in (core, 1 - reach))
         likely = blur(subject / (subject + backdrop), 1) > 0.5
-        filled = scipy.ndimage.binary_fill_holes(close(likely * reach, 1)[0, 0].numpy())
-        inside = _main_parts(torch.from_numpy(filled)[None, None]).float()
+        inside = _main_parts(fill_holes(close(likely * reach, 1))).float()
     return inside.bool()
 
 
@@ -38,7 +37,7 @@ def clear_of_blank(reference: Tensor) -> Tensor:
     """One coarse mask for a batch, of all but the blank ground round its subjects. If all is blank, all stays."""
     marks = cells((reference - BLANK).abs().amax((0, 1), keepdim=True).gt(FAINTEST).float()).gt(0).float()
     grown = dilate(marks, math.ceil(GROUND * marks.numel() ** 0.5))
-    filled = torch.from_numpy(scipy.ndimage.binary_fill_holes(grown[0, 0].numpy()))[None, None].float()
+    filled = fill_holes(grown).float()
     return filled if filled.any() else torch.ones_like(filled)
 
 

@@ -6,7 +6,7 @@ from comfy.model_patcher import ModelPatcher
 from comfy.sd import VAE
 from torch import Tensor
 
-from ...method.departure import Colours
+from ...method.departure import FLUX_UNIT, Colours
 from .checks import check_finite
 
 NAN_REMEDY = "Start ComfyUI with --fp32-vae, or load the VAE file again."
@@ -47,3 +47,11 @@ def rough_colours(model: ModelPatcher) -> Colours | None:
         return (F.linear(z.movedim(1, -1), factors, bias).movedim(-1, 1) + 1) / 2
 
     return colours
+
+
+def latent_unit(model: ModelPatcher) -> float:
+    """The least that this model's latent moves when a picture darkens by 1, by the host's preview factors."""
+    factors = model.get_model_object("latent_format").latent_rgb_factors
+    if factors is None:
+        return FLUX_UNIT
+    return float((torch.linalg.pinv(torch.tensor(factors).T) @ torch.full((3,), 2.0)).square().mean().sqrt())

@@ -22,7 +22,7 @@ from ...method.schedule import Schedule, in_opposite_pairs, noise_draws
 from ...method.sides import Forgetting, Remembered, Remembering, Side
 from ..models.checks import check_prediction
 from ..models.noise_levels import check_sigmas
-from ..models.vae import pixel_size, rough_colours
+from ..models.vae import latent_unit, pixel_size, rough_colours
 from .approximations import Skipping, plan_skipping
 from .backdrop import Gradient
 from .brief import Brief, allowed_cells, checked_batch
@@ -112,7 +112,7 @@ def _noise(run: Run) -> Iterator[Tensor]:
 
 def _locate(brief: Brief, z1: Tensor, region: Region, subject: Tensor | None) -> Locate:
     tolerance = ONE_SUBJECT if brief.references or subject is not None else ANY_EDIT
-    departure = DepartureMask(z1, tolerance, region.whole, rough_colours(brief.model))
+    departure = DepartureMask(z1, tolerance, region.whole, rough_colours(brief.model), latent_unit(brief.model))
     if subject is not None:
         return OutlineMask(subject, departure)
     if not (brief.backdrop and brief.backdrop.concepts):
@@ -135,7 +135,8 @@ def _follow(steps: Iterator[Step], count: int, loaded: Loaded) -> tuple[Tensor, 
             callback(i, path[-1] if last else _faded(step).view_as(like), path[-1], count)
     frames = [loaded.model.model.process_latent_out(z).cpu() for z in path]
     maps = [side.cpu() for side in step.maps if side is not None]
-    free = resize(step.edited, step.z.shape[-2:], "area").maximum(DepartureMask(like.flatten(1, -3))(step.z))
+    moved = DepartureMask(like.flatten(1, -3), unit=latent_unit(loaded.model))(step.z)
+    free = resize(step.edited, step.z.shape[-2:], "area").maximum(moved)
     return path[-1], Trace(step.edited.cpu(), free.cpu(), maps, frames)
 
 
