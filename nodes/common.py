@@ -58,6 +58,11 @@ def mask_input() -> io.Input:
     return io.Mask.Input("mask", optional=True, tooltip=tooltip)
 
 
+def protect_input() -> io.Input:
+    tooltip = "Paint what must keep the photograph's own pixels, whatever the model draws there."
+    return io.Mask.Input("protect", optional=True, tooltip=tooltip)
+
+
 def reference_mask_input(name: str = "reference") -> io.Input:
     tooltip = f"Marks the subject in {name}: painted, cut out or segmented. The side at the border is the backdrop."
     return io.Mask.Input(f"{name}_mask", optional=True, tooltip=tooltip)

@@ -22,6 +22,7 @@ from .common import (
     model_input,
     node_output,
     phrase_inputs,
+    protect_input,
     reference_mask_input,
     seed_input,
 )
@@ -188,6 +189,7 @@ class VicoEdit(io.ComfyNode):
                 reference_mask_input("reference_2"),
                 reference_mask_input("reference_3"),
                 *(io.Conditioning.Input(name, optional=True, tooltip=tooltip) for name, tooltip in READY_MADE.items()),
+                protect_input(),
             ],
             outputs=[
                 io.Image.Output(tooltip="The edited photograph, at the source's size."),
@@ -207,16 +209,19 @@ class VicoEdit(io.ComfyNode):
         vae: VAE,
         image: Tensor,
         mask: Tensor | None = None,
+        protect: Tensor | None = None,
         guidance_vae: VAE | None = None,
         invert_reference_mask: bool = False,
         **inputs: Any,
     ) -> io.NodeOutput:
         references = {name: (inputs.pop(name, None), inputs.pop(f"{name}_mask", None)) for name in REFERENCES}
-        job = read_job(image, mask, read_references(references, invert_reference_mask))
+        job = read_job(image, mask, read_references(references, invert_reference_mask), protect)
         ready_made = read_ready_made({name: inputs.pop(name, None) for name in READY_MADE})
         request = make_request(Models(model, clip, vae, guidance_vae), job, Settings(**inputs), ready_made)
         outcome = edit_pictures(request)
-        sheet = preview([each.shot for each in outcome.findings], outcome.images, outcome.masks)
+        names, shots = [each.name for each in job.references], (each.shot for each in outcome.findings)
+        rows = ((shot.scene, shot.result, dict(zip(names, shot.subject.pictures(), strict=True))) for shot in shots)
+        sheet = preview(rows, outcome.images, outcome.masks)
         return node_output(
             cls, outcome.images.movedim(1, -1), outcome.masks[:, 0], sheet, report=edit_report(request, outcome)
         )

@@ -17,7 +17,7 @@ import_module("tools.host")  # makes the host and the pack importable
 torch = import_module("torch")
 
 SETTINGS = {"Comfy.TutorialCompleted": True, "Comfy.Minimap.Visible": False, "LiteGraph.Canvas.MaximumFps": 10}
-SLOW_FILES = {"test_restore.py", "test_stitching.py", "test_studio.py"}
+SLOW_FILES = {"test_restore.py", "test_stitching.py"}
 
 
 @pytest.hookimpl(tryfirst=True)  # before the marks are read

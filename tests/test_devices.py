@@ -314,7 +314,7 @@ def concept_mask(g):
 def restore(g):
     edited = PHOTO.lerp(1 - PHOTO, square(12, 20)[..., None])
     for inputs in ({}, {"vae": g.models.vae, "mask": MASK}):
-        image, mask = g.run(VicoRestore, source=PHOTO, edited=edited, **inputs).result
+        image, mask, _ = g.run(VicoRestore, source=PHOTO, edited=edited, **inputs).result
         assert mask.any()
         beside_the_photograph(image)
 

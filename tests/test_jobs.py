@@ -13,7 +13,7 @@ from tools.evaluation.cases import miniature_case
 from vicoedit.vico_sampler.host.pipeline.encoding import encode_passes
 from vicoedit.vico_sampler.host.pipeline.recipes import first_passes
 from vicoedit.vico_sampler.host.pipeline.request import Models, Settings, make_request
-from vicoedit.vico_sampler.method.filters import resize
+from vicoedit.vico_sampler.method.filters import blur, resize
 from vicoedit.vico_sampler.pictures.batches import MEGAPIXEL
 from vicoedit.vico_sampler.pictures.framing import Box
 from vicoedit.vico_sampler.pictures.job import read_job, read_references
@@ -213,3 +213,29 @@ def test_a_job_that_cannot_be_done_is_named_before_the_model_runs(message):
     with pytest.raises(ValueError, match=message):
         in_a_wide_picture(model=model, **FAULTS[message])
     assert not calls
+
+
+def test_what_is_protected_keeps_its_pixels_and_the_model_is_shown_it_throughout():
+    post, (model, calls) = Box(0, 64, 24, 40).mask((64, 64))[0], watched(small_models.flux1().model)
+    inputs = {
+        "image": (source := picture(0, 64, 64)),
+        "reference": picture(1),
+        "strength": 3,
+        "model": model,
+        "steps": 10,
+    }
+    result, changed, _ = edit(small_models.flux1(), protect=post, **inputs).args
+    assert torch.equal(result[post > 0], source[post > 0])
+    assert changed.any() and not changed[post > 0].any()
+    assert torch.equal(calls[-1]["x"][..., 3:5], calls[-2]["x"][..., 3:5])
+    assert edit(small_models.flux1(), **inputs)[1][post > 0].any()
+
+
+@pytest.mark.slow
+def test_a_removal_from_a_large_photograph_leaves_no_edge_of_the_subject():
+    case = miniature_case(SEED, 4, "remove")
+    large, old = enlarged(case, 640), resize(case.truth.old_mask, (640, 640))
+    output = on_the_miniature(case, image=large, reference=None, mask=old[0], megapixels=WORKING)
+    edges = (output[0] - blur(output[0].movedim(-1, 1), 3).movedim(1, -1))[:, 340:][old[0, :, 340:] > 0]  # on the grass
+    assert edges.abs().max() < 6 / 255
+    assert "detail" not in output.ui["text"][0]

@@ -27,7 +27,7 @@ RELEASED = {
     "VicoConceptMask": ("threshold noise_level blocks", "MASK MASK IMAGE"),
     "VicoDPSGuidance": ("strength threshold sigma method task", "VICO_GUIDANCE"),
     "VicoReference": ("megapixels invert_reference_mask", "IMAGE"),
-    "VicoRestore": ("", "IMAGE MASK"),
+    "VicoRestore": ("sensitivity", "IMAGE MASK IMAGE"),
 }
 
 

@@ -1,11 +1,15 @@
 """VicoRestore, on the studio's pairs as a model would return them."""
 
+from types import SimpleNamespace
+
+import psutil
 import pytest
 import torch
+import torch.nn.functional as F
 from helpers import picture
 
 from studio.autoencoders import load_vae
-from studio.photographs import drifted, load_pair
+from studio.photographs import drifted, load_pair, redrawn, with_mistake
 from studio.scores import score
 from tools.evaluation.restore import displaced
 from tools.host import run_node
@@ -13,6 +17,7 @@ from tools.weights import studio_vae
 from vicoedit.nodes import VicoRestore
 from vicoedit.vico_sampler.method.filters import blur, resize
 from vicoedit.vico_sampler.pictures.framing import Box
+from vicoedit.vico_sampler.pictures.sheets import CAPTION, TILE
 from vicoedit.vico_sampler.restore.align import align
 
 SIZE = (448, 576)
@@ -103,7 +108,7 @@ def test_on_a_plain_backdrop_a_new_subject_stays_where_it_was_drawn():
     assert "too plain to align by" in report
 
 
-@pytest.mark.parametrize("spoil", [torch.rand_like, torch.ones_like, lambda x: x.flip(-2), lambda x: x[..., :64, :]])
+@pytest.mark.parametrize("spoil", [torch.rand_like, torch.ones_like, lambda x: x.flip(-2)])
 def test_pictures_that_do_not_match_are_refused(spoil):
     pair = small("old-shadow")
     with pytest.raises(ValueError, match=r"^edited does not match source in item 1: .* Give source"):
@@ -157,3 +162,142 @@ def test_an_uneven_exposure_of_a_plain_backdrop_costs_the_subject_no_contrast():
     pair = small("white-on-white")
     result, _, _ = restore(pair.before, pair.after * torch.linspace(0.95, 1.05, SMALL[1]))
     assert score(result, pair)["subject"] > 0.95
+
+
+@pytest.mark.parametrize("name", ["old-shadow", "thin-stem", "glass"])
+def test_texture_that_the_model_drew_anew_is_no_edit(name):
+    pair = load_pair(name)
+    edited = resize(redrawn(pair.after), SIZE, "bicubic").clamp(0, 1)
+    assert score(resize(edited, pair.before.shape[-2:]), pair)["backdrop_db"] < 32
+    scores = score(restore(pair.before, edited)[0], pair)
+    assert scores["subject"] > 0.85
+    assert scores["effects"] > 0.85
+    assert scores["backdrop_db"] > 50
+
+
+def zoomed(factor):
+    return lambda x: displaced(x, torch.zeros(2), torch.tensor([factor] * 2))
+
+
+def in_two_parts(x):
+    """The left moves up and the right down, by 1.5% each."""
+    up, down = (displaced(x, torch.tensor([0, shift]), torch.ones(2)) for shift in (-0.015, 0.015))
+    return torch.cat([up[..., :340], down[..., 340:]], -1)
+
+
+FRAMINGS = {
+    "zoomed in by 12%": zoomed(1.12),
+    "zoomed in by 20%": zoomed(1.2),
+    "zoomed out by 20%": zoomed(0.8),
+    "black bars": lambda x: F.pad(x, (0, 0, 64, 64)),
+    "white bars at the sides": lambda x: F.pad(x, (110, 110), value=1.0),
+    "cropped off centre": lambda x: x[..., 20:400],
+    "in two parts": in_two_parts,
+}
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_an_edit_that_was_framed_anew_finds_its_place(framing):
+    pair = load_pair("old-shadow" if framing != "in two parts" else "removal").resized(SIZE)
+    result, changed, _ = restore(pair.before, FRAMINGS[framing](drifted(pair.after)))
+    assert score(result, pair)["subject"] > 0.9
+    assert (result - pair.after).square().mean() < 4e-4
+    assert changed.gt(0).float().mean() < 0.2
+
+
+def table(level=0.94, size=(384, 384)):
+    """Nearly plain, with enough to align by."""
+    return level + 0.01 * blur(torch.randn(1, 1, *size), 1).expand(-1, 3, -1, -1)
+
+
+def disc(size=(384, 384), radius=70):
+    down, across = torch.meshgrid(*(torch.arange(side) - side / 2 for side in size), indexing="ij")
+    return (radius - torch.hypot(down, across)).clamp(0, 1)[None, None]
+
+
+@pytest.mark.parametrize("colour", [(219, 30, 40), (219, 219, 219), (232, 228, 220)])
+def test_a_flat_colour_with_a_soft_shadow_round_it_keeps_its_level(colour):
+    source, wanted = table(), torch.tensor(colour).view(3, 1, 1) / 255
+    edited = (source * (1 - 0.3 * blur(blur(disc(radius=84), 12), 12))).lerp(wanted, disc())
+    result, _, _ = restore(source, edited)
+    assert (result - wanted)[..., disc(radius=66)[0, 0] > 0].abs().max() <= 3 / 255
+
+
+@pytest.mark.parametrize("side", [768, 384, 256])
+def test_a_smooth_disc_gains_nothing_of_the_weave_that_it_lies_on(side):
+    threads = (torch.arange(768) % 3 == 0).float()
+    source, outline = table(0.5, (768, 768)) + 0.08 * (threads + threads[:, None]), disc((768, 768), 140)
+    result, _, _ = restore(source, resize(source.lerp(torch.tensor(0.75), outline), (side, side), "bicubic"))
+    assert result[..., disc((768, 768), 125)[0, 0] > 0].std() < 1 / 255
+
+
+def test_in_a_grey_photograph_only_the_new_subject_has_colour():
+    pair = load_pair("floating").resized(SIZE)
+    source, shaded = (x.mean(1, keepdim=True) for x in (pair.before, pair.after))
+    warm = torch.tensor([0.015, 0, -0.015]).view(3, 1, 1) * torch.linspace(-1, 1, SIZE[1]).mul(9).cos()
+    result, _, _ = restore(source, (shaded + warm).lerp(pair.after, pair.new))
+    coloured = result.amax(1) - result.amin(1) > 1 / 255
+    assert (result - pair.after)[..., blur(pair.new, 1)[0, 0] > 0.99].abs().max() < 0.03
+    assert not coloured[blur(pair.new, 6)[0] == 0].any()
+
+
+def test_a_brick_wall_gives_way_to_a_plain_one_of_its_tone_and_the_subject_keeps_its_pixels():
+    pair = load_pair("long-shadow").resized(SIZE)
+    source, wall = pair.after, Box(0, 222, 0, SIZE[1]).mask(SIZE) * (1 - pair.new) * (pair.before[:, :1] < 0.75)
+    tone = source[..., wall[0, 0] > 0.99].mean(-1)[..., None, None]
+    result, changed, _ = restore(source, source.lerp(tone, wall))
+    assert (result - tone)[..., :190, :].abs().amax(1)[blur(wall, 2)[0, :, :190] > 0.999].max() < 0.03
+    assert not changed[0, 270:][pair.new[0, 0, 270:] > 0].any()
+
+
+def test_a_cut_out_that_is_given_a_ground_has_no_black_outline():
+    pair = load_pair("long-shadow").resized(SIZE)
+    outline = pair.new.gt(0.5).float()
+    edited = torch.tensor([0.9, 0.85, 0.8]).view(3, 1, 1).expand_as(pair.after).lerp(pair.after, outline)
+    result, _, _ = restore(pair.after * outline, edited, mask=1 - outline[0])
+    assert (result - edited).abs().max() < 0.05
+
+
+def test_a_shadow_that_crosses_the_mask_dies_away_before_its_edge():
+    source, mask = table(0.7), Box(0, 384, 0, 192).mask((384, 384))[0]
+    result, _, _ = restore(source, source - 0.15 * blur(Box(150, 240, 60, 320).mask((384, 384)), 3), mask=mask)
+    along = (result - source)[0, 0, 195]
+    assert along[120] < -0.14
+    assert along[150:].diff().abs().max() < 0.02
+
+
+def test_what_is_protected_stays_the_sources_and_spoils_nothing_beside_it():
+    pair, post = small("glass"), Box(0, SMALL[0], 140, 146).mask(SMALL)
+    plain, guarded = (restore(pair.before, pair.after, **inputs) for inputs in ({}, {"protect": 0.7 * post[0]}))
+    assert torch.equal(guarded[0][..., 140:146], pair.before[..., 140:146])
+    assert plain[1][..., 140:146].any() and not guarded[1][..., 140:146].any()
+    assert ((guarded[0] - plain[0]) * (1 - post)).abs().max() < 0.02
+    assert torch.equal(restore(pair.before, pair.after, protect=torch.zeros(1, 64, 64))[0], plain[0])
+    with pytest.raises(ValueError, match=r"^protect covers all that may change"):
+        restore(pair.before, pair.after, protect=post[0], mask=post[0])
+
+
+def test_sensitivity_sets_how_small_a_second_change_may_be():
+    pair, corner = small("long-shadow"), Box(10, 30, 10, 30)
+    edited = pair.after.lerp(with_mistake(pair).after, 0.15)
+    low, high = (restore(pair.before, edited, sensitivity=each)[1] for each in (0.5, 3))
+    assert corner.of(high).mean() > 0.9
+    assert not corner.of(low).any()
+    assert low[0][pair.new[0, 0] > 0.99].min() > 0.99
+
+
+def test_the_preview_shows_the_aligned_edit_beside_before_and_after():
+    source = load_pair("glass").resized((TILE, TILE))
+    edited = zoomed(0.9)(source.after).movedim(1, -1)
+    result, changed, sheet = run_node(VicoRestore, source=source.before.movedim(1, -1), edited=edited).args
+    _, _, aligned, _, after, mask = sheet[:, CAPTION:].split(TILE, 2)
+    assert (aligned - source.after.movedim(1, -1)).abs().mean() < 0.02 < (aligned - edited).abs().mean()
+    assert torch.allclose(after, result, atol=1 / 250)
+    assert torch.allclose(mask[..., 0], changed, atol=1 / 250)
+
+
+def test_a_batch_that_will_not_fit_is_refused_before_any_work(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**30, total=2**34))
+    source = torch.rand(1, 3, 1, 1).expand(-1, -1, 2000, 2000)
+    with pytest.raises(ValueError, match=r"^source: 64 results need about 4\.\d GiB of memory"):
+        restore(source, torch.rand(64, 3, 32, 32))

@@ -9,7 +9,8 @@ from vicoedit.vico_sampler.method.filters import blur, resize
 from vicoedit.vico_sampler.pictures.batches import item
 from vicoedit.vico_sampler.pictures.framing import Box, bounds, plan_frame
 from vicoedit.vico_sampler.pictures.job import read_job
-from vicoedit.vico_sampler.restore.stitch import Rendered, stitch, stitch_detail
+from vicoedit.vico_sampler.restore.detail import stitch_detail
+from vicoedit.vico_sampler.restore.stitch import Rendered, stitch
 
 EVERYWHERE = torch.ones(1, 1, 1, 1)
 RED = torch.tensor([0.95, 0.05, 0.05]).view(1, 3, 1, 1)
@@ -24,7 +25,7 @@ def finish(image, paint, mask=None, megapixels=0.06, restore=True, vae=lambda x:
         frame = plan_frame(job.size, None if allowed is None else bounds(allowed), megapixels, 16)
         source = frame.picture(*job.scene(index))
         rendered = Rendered(source, vae(source), vae(paint(source.clone())), free)
-        stitch(item(images, index), item(masks, index), frame, rendered, allowed, restore)
+        stitch(item(images, index), item(masks, index), frame, rendered, allowed, restore=restore)
     return images.movedim(1, -1), masks[:, 0]
 
 

@@ -9,7 +9,7 @@ from small_models import Models
 
 from studio.autoencoders import load_vae
 from studio.ideal import EMPTY_WORD, ideal_clip, ideal_model
-from studio.photographs import Pair, grainy, load_pair, with_mistake
+from studio.photographs import Pair, grainy, load_pair, redrawn, with_mistake
 from studio.scores import score, score_grain
 from tools.evaluation.studio import WORDS, ideal_edit
 from tools.weights import studio_vae
@@ -18,10 +18,27 @@ from vicoedit.vico_sampler.pictures.framing import Box
 SMALL = 0.06  # megapixels
 REFERENCE = torch.full((1, 32, 32, 3), 0.5)
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studio")]
+
 
 @cache
 def vae():
-    return load_vae(studio_vae())
+    """It takes nearly all the time, so it works on each picture once."""
+    loaded = load_vae(studio_vae())
+    loaded.first_stage_model.to(memory_format=torch.channels_last)
+    loaded.encode, loaded.decode = remembering(loaded.encode), remembering(loaded.decode)
+    return loaded
+
+
+def remembering(work):
+    known = {}
+
+    def once(x):
+        if (key := (x.shape, x.numpy().tobytes())) not in known:
+            known[key] = work(x)
+        return known[key].clone()
+
+    return once
 
 
 def edited(pair, megapixels=SMALL, **inputs):
@@ -35,7 +52,7 @@ def edited(pair, megapixels=SMALL, **inputs):
         ("long-shadow", {"true_cfg": True}),
         ("old-shadow", {}),
         ("reflection", WORDS | {"preset": "fast"}),
-        ("floating", WORDS),
+        ("floating", {}),
     ],
 )
 def test_shadows_and_reflections_arrive_and_the_backdrop_is_the_sources_own(name, inputs):
@@ -43,6 +60,13 @@ def test_shadows_and_reflections_arrive_and_the_backdrop_is_the_sources_own(name
     scores = score(edited(pair, **inputs), pair)
     assert scores["effects"] > 0.75
     assert scores["subject"] > 0.85
+    assert scores["backdrop_db"] > 45
+
+
+def test_texture_that_the_model_drew_anew_is_put_back():
+    pair = load_pair("long-shadow")
+    scores = score(edited(pair, drift=redrawn), pair)
+    assert scores["effects"] > 0.75
     assert scores["backdrop_db"] > 45
 
 
@@ -82,17 +106,17 @@ def test_a_removal_takes_the_shadow_outside_the_mask_with_it():
 
 def test_the_new_subject_has_the_photographs_grain():
     pair = grainy(load_pair("glass"))
-    scores = score_grain(edited(pair), pair)
+    scores = score_grain(edited(pair, SMALL / 2), pair)
     assert scores["grain"] == pytest.approx(scores["grain_around"], rel=0.3)
 
 
 @pytest.mark.parametrize("centre", [1.0, 0.95, 0.0, None], ids=["white", "grey", "black", "textured"])
 def test_the_decoders_gradient_is_safe_on_any_backdrop(centre):
     """The decoder is a hundred times stiffer on the gravel than on a flat centre."""
-    picture = Box(600, 728, 500, 628).of(load_pair("glass").before).clone()
+    picture = Box(600, 664, 500, 564).of(load_pair("glass").before).clone()
     if centre is not None:
-        picture[..., 16:-16, 16:-16] = centre
-    pair = Pair(picture, picture, *torch.zeros(2, 1, 1, 128, 128))
+        picture[..., 8:-8, 8:-8] = centre
+    pair = Pair(picture, picture, *torch.zeros(2, 1, 1, 64, 64))
 
     models = Models(ideal_model(vae(), pair), ideal_clip(), vae())
     image = picture.movedim(1, -1)

@@ -1,6 +1,7 @@
 """How the nodes look and behave on the canvas."""
 
 import json
+import re
 from contextlib import nullcontext
 
 import pytest
@@ -46,6 +47,19 @@ def test_a_bypassed_edit_passes_on_the_photograph_and_its_mask(screen, path):
     photograph = key_of(prompt, "Photograph")
     assert [inputs["images"] for inputs in nodes_of(prompt, "SaveImage").values()] == [[photograph, 0]]
     assert [inputs["mask"] for inputs in nodes_of(prompt, "MaskPreview").values()] == [[photograph, 1]]
+
+
+def test_a_restore_that_was_saved_with_source_first_runs_and_when_bypassed_passes_on_the_edit(screen):
+    screen.load(json.loads((ROOT / "tests" / "released" / "0.2.0" / "restore.json").read_text(encoding="utf-8")))
+    prompt = screen.prompt()
+    photograph, edit = key_of(prompt, "Photograph"), key_of(prompt, "Edit")
+    (inputs,) = nodes_of(prompt, "VicoRestore").values()
+    assert inputs == {"source": [photograph, 0], "edited": [edit, 0], "mask": [photograph, 1], "sensitivity": 1}
+    assert not screen.run()
+    expect(screen.page.get_by_placeholder("report")).to_have_value(re.compile("^Restored the edit to 192×192"))
+    screen.photograph("restore")
+    screen.page.evaluate("app.graph.findNodesByType('VicoRestore')[0].mode = 4")
+    assert [inputs["images"] for inputs in nodes_of(screen.prompt(), "SaveImage").values()] == [[edit, 0]]
 
 
 @pytest.mark.parametrize(("locale", "heading"), [("en", "Advanced inputs"), ("zh", "高级输入")])

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from miniature import load
 
 from .autoencoders import latent_format
-from .photographs import Pair, drifted
+from .photographs import Drift, Pair, drifted
 
 SPREAD = 0.5  # the smaller, the harder the model insists on its picture
 SUBJECT_WORD = "product"  # every other word means backdrop
@@ -79,14 +79,19 @@ def attention_block(args):
 
 
 def ideal_model(
-    vae: VAE, pair: Pair, view: View = lambda: (None,) * 4, drift_seed: int = 0, true_cfg: bool = False
+    vae: VAE,
+    pair: Pair,
+    view: View = lambda: (None,) * 4,
+    drift_seed: int = 0,
+    true_cfg: bool = False,
+    drift: Drift = drifted,
 ) -> ModelPatcher:
     """It answers at whatever size it is asked, for the whole picture or for the part that `view` gives."""
     description = comfy.supported_models.Flux(CONFIG | {"guidance_embed": not true_cfg})
     description.set_inference_dtype(torch.float32, None)
     model = description.get_model({})
     model.latent_format = latent_format(vae)
-    model.diffusion_model = IdealTransformer(vae, pair._replace(after=drifted(pair.after, drift_seed)), view)
+    model.diffusion_model = IdealTransformer(vae, pair._replace(after=drift(pair.after, drift_seed)), view)
     return ModelPatcher(model, comfy.model_management.get_torch_device(), torch.device("cpu"))
 
 

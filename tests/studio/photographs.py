@@ -14,6 +14,8 @@ FOLDER = Path(__file__).parent / "pairs"
 PAIRS = sorted(path.name for path in FOLDER.iterdir() if path.is_dir())
 HELD_OUT = ["dark-table", "small-subject", "white-swap"]  # keep these out of any tuning
 
+type Drift = Callable[[Tensor, int], Tensor]  # a picture and a seed
+
 
 class Pair(NamedTuple):
     before: Tensor
@@ -63,3 +65,16 @@ def drifted(picture: Tensor, seed: int = 0) -> Tensor:
     grid = F.affine_grid(torch.eye(2, 3)[None], picture.shape, align_corners=False)
     moved = F.grid_sample(picture, grid + field(2, 12).movedim(1, -1) * 0.6 / max(size), "bicubic", "border", False)
     return (moved * (1 + 0.015 * field(1, 3)) + 0.012 * torch.randn(1, 3, 1, 1, generator=rng)).clamp(0, 1)
+
+
+def redrawn(picture: Tensor, seed: int = 0) -> Tensor:
+    """Drifted, and with its fine texture drawn anew: each thing keeps its place, colour and coarse shape."""
+    rng, size = torch.Generator().manual_seed(seed), picture.shape[-2:]
+
+    def coarse(x: Tensor) -> Tensor:
+        return F.interpolate(F.interpolate(x, (112, 144), mode="bilinear", antialias=True), size, mode="bicubic")
+
+    jitter = F.interpolate(torch.randn(1, 2, 150, 190, generator=rng), size, mode="bicubic").movedim(1, -1)
+    grid = F.affine_grid(torch.eye(2, 3)[None], picture.shape, align_corners=False)
+    shaken = F.grid_sample(picture, grid + 0.004 * jitter, "bicubic", "border", False)
+    return drifted(shaken - coarse(shaken) + coarse(picture), seed)

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from vicoedit.vico_sampler.pictures.framing import plan_frame
 from ..evaluation.studio import WORDS, ideal_edit
 from ..host import run_node
 from ..tables import markdown_table
-from .pictures import SIZES
+from .pictures import REPEATS, SIZES
 from .setup import machine, measure, now
 
 MEGAPIXELS = 0.25
@@ -33,13 +34,16 @@ def main(_: Namespace) -> None:
         inside.append(now() - started)
         return output
 
+    def outside_the_vae(run: Callable[[], object]) -> float:
+        inside.clear()
+        return measure(run)[0] - sum(inside)
+
     vae.encode, vae.decode = partial(clocked, vae.encode), partial(clocked, vae.decode)
     seconds: dict[str, list[str]] = {}
     for size in SIZES.values():
         for name, run in _runs(vae, load_pair("old-shadow"), size).items():
-            inside.clear()
-            seconds.setdefault(name, []).append(f"{measure(run)[0] - sum(inside):.1f}")
-    print(f"Seconds outside the VAE, on the studio's ideal editor at {MEGAPIXELS} megapixels; {machine()}.\n")
+            seconds.setdefault(name, []).append(f"{median(outside_the_vae(run) for _ in range(REPEATS)):.1f}")
+    print(f"Median seconds outside the VAE, on the studio's ideal editor at {MEGAPIXELS} megapixels; {machine()}.\n")
     print(markdown_table(["Run", *SIZES], [[name, *row] for name, row in seconds.items()]))
 
 
@@ -58,4 +62,5 @@ def _runs(vae: Any, pair: Pair, size: tuple[int, int]) -> dict[str, Callable[[],
         "2 regions": partial(edit, mask=torch.cat([old, new.flip(-1)]), together=True),
         "VicoReference": partial(run_node, VicoReference, reference=reference, reference_mask=new),
         "VicoRestore, from 1 MP": partial(run_node, VicoRestore, source=image, edited=native),
+        "VicoRestore, from full size": partial(run_node, VicoRestore, source=image, edited=reference),
     }

@@ -48,6 +48,4 @@ def _around_the_model(image: Tensor, mask: Tensor | None) -> None:
     frame = plan_frame(job.size, None if allowed is None else bounds(allowed), 1, 16)
     source = frame.picture(*job.scene(0))
     frame_reference(*job.subject(0)[0], MEGAPIXEL, 16)
-    stitch(
-        *job.blank_results(), frame, Rendered(source, source, 1 - source, torch.ones(1, 1, 1, 1)), allowed, restore=True
-    )
+    stitch(*job.blank_results(), frame, Rendered(source, source, 1 - source), allowed)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from comfy.sd import VAE
 from torch import Tensor
 
-from studio.photographs import Pair, drifted
+from studio.photographs import Drift, Pair, drifted
 from vicoedit.nodes import VicoRestore
 from vicoedit.vico_sampler.host.models.vae import decode_picture, encode_picture, size_multiple
 from vicoedit.vico_sampler.method.filters import resize
@@ -24,17 +24,17 @@ def displaced(picture: Tensor, shift: Tensor, zoom: Tensor) -> Tensor:
     return F.grid_sample(picture, grid, "bicubic", "reflection", align_corners=False).clamp(0, 1)
 
 
-def native_edit(vae: VAE, pair: Pair, megapixels: float, seed: int) -> Tensor:
+def native_edit(vae: VAE, pair: Pair, megapixels: float, seed: int, drift: Drift = drifted) -> Tensor:
     """The finished photograph: drifted, shifted, zoomed, resized and through the VAE. Each pair moves its own way."""
     height, width = size = plan_frame(pair.after.shape[-2:], None, megapixels, size_multiple(vae)).size
     rng = torch.Generator().manual_seed(seed + int(pair.after.mul(255).round().long().sum()))
     shift, zoom = 2 * torch.rand(2, 2, generator=rng) - 1
-    moved = displaced(
-        drifted(pair.after, seed), MOST_SHIFT * shift / torch.tensor([width, height]), 1 + MOST_ZOOM * zoom
-    )
+    moved = displaced(drift(pair.after, seed), MOST_SHIFT * shift / torch.tensor([width, height]), 1 + MOST_ZOOM * zoom)
     return decode_picture(vae, encode_picture(vae, resize(moved, size, "bicubic").clamp(0, 1)))
 
 
-def restored(vae: VAE, pair: Pair, megapixels: float, seed: int, with_vae: bool = False) -> Tensor:
-    source, edited = (x.movedim(1, -1) for x in (pair.before, native_edit(vae, pair, megapixels, seed)))
+def restored(
+    vae: VAE, pair: Pair, megapixels: float, seed: int, with_vae: bool = False, drift: Drift = drifted
+) -> Tensor:
+    source, edited = (x.movedim(1, -1) for x in (pair.before, native_edit(vae, pair, megapixels, seed, drift)))
     return run_node(VicoRestore, source=source, edited=edited, vae=vae if with_vae else None)[0].movedim(-1, 1)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from studio.autoencoders import load_vae
 from studio.ideal import SUBJECT_WORD, ideal_clip, ideal_model
-from studio.photographs import HELD_OUT, PAIRS, Pair, grainy, load_pair, with_mistake
+from studio.photographs import HELD_OUT, PAIRS, Drift, Pair, drifted, grainy, load_pair, redrawn, with_mistake
 from studio.scores import score, score_grain
 from vicoedit.nodes import VicoEdit
 from vicoedit.vico_sampler.host.models.families import FAMILIES
@@ -36,7 +36,15 @@ LARGE = (2688, 3456)  # three times the pairs' own size
 TRUE_CFG = replace(STAND_IN_FAMILIES["true-cfg"], replace=Scale(7.5, image=1.0))
 
 
-def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, true_cfg: bool = False, **inputs: Any) -> Tensor:
+def ideal_edit(
+    vae: VAE,
+    pair: Pair,
+    megapixels: float,
+    seed: int = 0,
+    true_cfg: bool = False,
+    drift: Drift = drifted,
+    **inputs: Any,
+) -> Tensor:
     """`seed` also draws the editor's drift. The editor never looks at the reference."""
     # The editor is told which part of the picture the node framed last.
     with (
@@ -44,7 +52,7 @@ def ideal_edit(vae: VAE, pair: Pair, megapixels: float, seed: int = 0, true_cfg:
         patch.dict(FAMILIES, {"true-cfg": TRUE_CFG}),
     ):
         defaults = {
-            "model": ideal_model(vae, pair, partial(_last_view, framed, pair), seed, true_cfg),
+            "model": ideal_model(vae, pair, partial(_last_view, framed, pair), seed, true_cfg, drift),
             "family": "true-cfg" if true_cfg else "auto",
             "clip": ideal_clip(),
             "image": pair.before.movedim(1, -1),
@@ -79,11 +87,13 @@ ROWS = {
     "fast": Row(partial(ideal_edit, preset="fast", **WORDS)),
     "true-cfg": Row(partial(ideal_edit, true_cfg=True, **WORDS)),
     "detail": Row(partial(ideal_edit, detail=True, **WORDS)),
+    "redrawn": Row(partial(ideal_edit, drift=redrawn)),
     "mistake": Row(lambda vae, pair, *size_and_seed: ideal_edit(vae, with_mistake(pair), *size_and_seed, **WORDS)),
     "resized-answer": Row(resized_answer),
     "large-grainy": Row(ideal_edit, lambda pair: grainy(pair.resized(LARGE)), score_grain),
     "large-clean": Row(ideal_edit, lambda pair: pair.resized(LARGE), score_grain),
     "restore": Row(restored),
+    "restore-redrawn": Row(partial(restored, drift=redrawn)),
     "restore-vae": Row(partial(restored, with_vae=True)),
 }
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sized
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,6 +53,11 @@ def count_edits(inputs: Mapping[str, Sized]) -> int:
                 "Give each input one item, or the same number."
             )
     return batched[0][1] if batched else 1
+
+
+def zeros(*shape: int) -> Tensor:
+    """NumPy's cost nothing until they are written, and then take the system's large pages."""
+    return torch.from_numpy(np.zeros(shape, np.float32))
 
 
 def item(batch: Tensor, index: int) -> Tensor:

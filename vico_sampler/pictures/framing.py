@@ -1,6 +1,7 @@
 """Which part of a picture the model sees, and at what size."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -81,11 +82,16 @@ class Frame:
     def to_working(self, box: Box) -> Box:
         return box.moved(-self.box.top, -self.box.left).scaled(self.box.size, self.size)
 
-    def enlarged(self, x: Tensor, part: Box, mode: str = "bilinear") -> Tensor:
-        """`part` of the source, from `x` at the working size. One axis at a time, so that the rest costs little."""
+    def enlarged(self, x: Tensor, part: Box) -> Iterator[tuple[Box, Tensor]]:
+        """`part` of the source, from `x` at the working size. In strips, which stay in the processor's cache."""
         top, bottom, left, right = part.moved(-self.box.top, -self.box.left)
-        wide = resize(x, (x.shape[-2], self.box.size[1]), mode)[..., left:right]
-        return resize(wide, (self.box.size[0], right - left), mode)[..., top:bottom, :]
+        mix = resize(torch.eye(self.size[0])[None, None], (self.box.size[0], self.size[0]), "bicubic")[0, 0]
+        for start in range(top, bottom, STRIP):
+            rows = mix[start : min(start + STRIP, bottom)]
+            *_, first, last = bounds(rows.abs()[None, None])
+            wide = resize(x[..., first:last, :], (last - first, self.box.size[1]), "bicubic")[..., left:right]
+            strip = Box(start, start + len(rows), left, right).moved(self.box.top, self.box.left)
+            yield strip, rows[:, first:last] @ wide
 
     def picture(self, colour: Tensor, alpha: Tensor | None) -> Tensor:
         colour = self.box.of(colour)
@@ -95,7 +101,7 @@ class Frame:
             strips = zip(colour.split(STRIP, -2), self.box.of(alpha).split(STRIP, -2), strict=True)
             flat = (torch.tensor(BLANK).lerp(*strip) for strip in strips)
             colour = torch.cat([resize(strip, (strip.shape[-2], self.size[1]), "bicubic") for strip in flat], -2)
-        return resize(colour, self.size, "bicubic").clamp(0, 1)
+        return resize(colour, self.size, "bicubic").clamp(0, 1).contiguous()
 
     def mask(self, mask: Tensor) -> Tensor:
         return resize(self.box.of(mask), self.size)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .batches import count_edits, item, read_images, split_alpha
-from .painted import Areas, Outline, fit_mask, read_areas, read_outlines
+from .batches import count_edits, item, read_images, split_alpha, zeros
+from .painted import Areas, Outline, fit_mask, read_areas, read_outlines, read_protected
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,15 @@ def read_references(inputs: dict[str, tuple[Tensor | None, Tensor | None]], inve
 class Job:
     images: Tensor
     areas: Areas
+    protect: Areas
     references: tuple[References, ...] = ()
     name: str = "image"  # of the input that `images` came by
 
     def __post_init__(self) -> None:
         count_edits(self._scene_batches | self._subject_batches)
+        for index in range(self.scenes if self.protect.painted is not None else 0):
+            if not self.unprotected(index, self.mask(index)).any():
+                raise ValueError("protect covers all that may change. Paint only what must stay the source's.")
 
     @property
     def size(self) -> torch.Size:
@@ -105,6 +109,14 @@ class Job:
     def mask(self, index: int) -> Tensor | None:
         return self.areas.at(index, self.size)
 
+    def protected(self, index: int) -> Tensor | None:
+        return self.protect.at(index, self.size)
+
+    def unprotected(self, index: int, area: Tensor | None) -> Tensor:
+        """Of an area at the source's size, or else of all."""
+        area, protected = torch.ones(1, 1, *self.size) if area is None else area, self.protected(index)
+        return area if protected is None else area * protected.eq(0)
+
     def subject(self, index: int) -> list[tuple[Tensor, Tensor | None]]:
         return [each.cut_out(index) for each in self.references]
 
@@ -112,16 +124,16 @@ class Job:
         """A copy of each result's scene, as RGB or RGBA, and an empty mask for each. By default, one for each edit."""
         scenes = scenes or {edit: edit for edit in range(self.edits)}
         channels = 4 if self.images.shape[1] in (2, 4) else 3
-        images = torch.empty(len(scenes), *self.size, channels).movedim(-1, 1)
+        images = zeros(len(scenes), *self.size, channels).movedim(-1, 1)
         for result, scene in scenes.items():
             for part, source in zip(split_alpha(item(images, result)), self.scene(scene), strict=True):
                 if part is not None and source is not None:
                     part.copy_(source)
-        return images, torch.zeros(len(scenes), 1, *self.size)
+        return images, zeros(len(scenes), 1, *self.size)
 
     @property
     def _scene_batches(self) -> dict[str, Sized]:
-        masks = {} if self.areas.painted is None else {self.areas.name: self.areas.painted}
+        masks = {each.name: each.painted for each in (self.areas, self.protect) if each.painted is not None}
         return {self.name: self.images, **masks}
 
     @property
@@ -130,11 +142,16 @@ class Job:
 
 
 def read_job(
-    image: Tensor, mask: Tensor | None = None, references: tuple[References, ...] = (), name: str = "image"
+    image: Tensor,
+    mask: Tensor | None = None,
+    references: tuple[References, ...] = (),
+    protect: Tensor | None = None,
+    name: str = "image",
 ) -> Job:
     """Pictures are [batch, height, width, channels] and masks [batch, height, width], as users' tools make them."""
     areas = read_areas(mask, "mask")
-    return Job(_with_transparency(read_images(image, name), areas.transparency), areas, references, name)
+    images = _with_transparency(read_images(image, name), areas.transparency)
+    return Job(images, areas, read_protected(protect), references, name)
 
 
 def _with_transparency(images: Tensor, transparency: Tensor | None) -> Tensor:

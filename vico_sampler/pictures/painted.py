@@ -26,10 +26,10 @@ SAME_ASPECT = 0.05
 
 @dataclass(frozen=True)
 class Areas:
-    """Where each edit may happen."""
+    """Where each edit may happen, or may not."""
 
     name: str
-    painted: Tensor | None  # boolean, [batch, 1, height, width]; None means anywhere
+    painted: Tensor | None  # boolean, [batch, 1, height, width]; None if nothing is painted
     blank: bool = False  # a real mask came, with nothing on it
     transparency: Tensor | None = None  # the part of it that is a picture's transparent corners
 
@@ -61,6 +61,12 @@ def read_areas(masks: Tensor | None, name: str) -> Areas:
     if blank:
         return Areas(name, None, transparency is None and masks.shape[-2:] != PLACEHOLDER, transparency)
     return Areas(name, torch.cat(areas), transparency=transparency)
+
+
+def read_protected(masks: Tensor | None) -> Areas:
+    """Every mark counts, however small, and a blank item protects nothing."""
+    painted = None if masks is None else torch.cat([_painted(mask) for mask in _as_batch(masks, "protect").split(1)])
+    return Areas("protect", painted if painted is not None and painted.any() else None)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Labelled sheets of pictures, as [1, height, width, 3]."""
 
 import math
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,13 +11,14 @@ from torch import Tensor
 
 from ..method.filters import resize
 from .batches import BLANK, item, split_alpha
-from .shots import Shot
+from .shots import Scene
 
 TILE = 256
 CAPTION = 28
 HEAT_COLUMNS = 4
 PREVIEW_ROWS = 8
 GROUND = (40, 40, 40)
+PROTECT_COLOUR = torch.tensor([0.1, 0.6, 1.0]).view(1, 3, 1, 1)
 MASK_COLOUR = torch.tensor([1.0, 0.1, 0.6]).view(1, 3, 1, 1)
 
 
@@ -27,33 +30,30 @@ def heat_map(shares: Tensor, labels: list[str]) -> Tensor:
     return _sheet(list(zip(labels, heat.split(1), strict=True)), min(HEAT_COLUMNS, len(labels)), height)
 
 
-def preview(shots: list[Shot], images: Tensor, masks: Tensor) -> Tensor:
-    """A row for each of the first shots: what the model saw, then before, after and what changed."""
-    rows = [_preview_row(each, images, masks) for each in shots[:PREVIEW_ROWS]]
-    return _sheet([tile for row in rows for tile in row], len(rows[0]), TILE)
+def preview(rows: Iterable[tuple[Scene, int, dict[str, Tensor]]], images: Tensor, masks: Tensor) -> Tensor:
+    """For the first scenes, each with its result's number and further pictures: those, before, after and the change."""
+    tiles = [_preview_row(*row, images, masks) for row in islice(rows, PREVIEW_ROWS)]
+    return _sheet([tile for row in tiles for tile in row], len(tiles[0]), TILE)
 
 
-def _preview_row(each: Shot, images: Tensor, masks: Tensor) -> list[tuple[str, Tensor]]:
-    job = each.scene.job
-    box, source, marked = each.scene.frame.box, item(job.images, each.scene.index), each.scene.marked()
-    crop = _thumbnail(box.of(source))
-    height, width = each.scene.frame.size
-    if marked is None:
-        mask = ("no mask", crop)
-    else:
-        mask = ("mask as read", crop.lerp(MASK_COLOUR, 0.5 * _thumbnail(box.of(marked))))
-    references = zip(job.references, each.subject.pictures(), strict=True)
+def _preview_row(
+    scene: Scene, result: int, further: dict[str, Tensor], images: Tensor, masks: Tensor
+) -> list[tuple[str, Tensor]]:
+    box, source, (height, width) = scene.frame.box, item(scene.job.images, scene.index), scene.frame.size
+    crop = painted = thumbnail(box.of(source))
+    for marked, colour in ((scene.marked(), MASK_COLOUR), (scene.job.protected(scene.index), PROTECT_COLOUR)):
+        painted = painted if marked is None else painted.lerp(colour, 0.5 * thumbnail(box.of(marked)))
     return [
-        (f"result {each.result + 1}: {width}x{height}", crop),
-        mask,
-        *((reference.name, _thumbnail(picture)) for reference, picture in references),
-        ("before", _thumbnail(source)),
-        ("after", _thumbnail(item(images, each.result))),
-        ("changed", _thumbnail(item(masks, each.result))),
+        (f"result {result + 1}: {width}x{height}", crop),
+        ("no mask" if painted is crop else "mask as read", painted),
+        *((label, thumbnail(picture)) for label, picture in further.items()),
+        ("before", thumbnail(source)),
+        ("after", thumbnail(item(images, result))),
+        ("changed", thumbnail(item(masks, result))),
     ]
 
 
-def _thumbnail(picture: Tensor) -> Tensor:
+def thumbnail(picture: Tensor) -> Tensor:
     stride = max(1, max(picture.shape[-2:]) // (4 * TILE))  # a large photograph is thinned first, which is far quicker
     colour, alpha = split_alpha(picture[..., ::stride, ::stride])
     scale = TILE / max(colour.shape[-2:])

@@ -1,8 +1,8 @@
-"""Where an edit lies on its source, when a model has shifted, zoomed, cropped or resized it."""
+"""Where an edit lies on its source, when a model has shifted, zoomed, cropped, padded or bent it."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
 import scipy.ndimage
@@ -12,102 +12,107 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..method.filters import blur, magnitude, median, resize
+from ..method.filters import blur, extend, magnitude, median, resize, sides_for
 from ..pictures.framing import Box
-from .change import FAINT, PLAIN
+from .drift import MOST_DRIFT
+from .warp import WHOLE, Position, Warp
 
-SIDE = 448  # of a square with the area at which pictures are compared; the pixels below are at this size
+COARSE = 96  # the side of a square with the area at which all zooms and shifts are tried
+ZOOMS = [1.025**step for step in range(-10, 11)]
+SIDE = 448  # likewise, at which the best is refined; the pixels below are at this size
 TILE = 40
 FEWEST_TILES = 5  # a side, to tell a zoom from a shift
-REACH = 20  # pixels of shift that are searched, and as many again of zoom at the picture's edge
+REACH = 14  # pixels of shift that are searched, and as many again of zoom at the picture's edge
 FAINTEST = 0.001  # detail weaker than this is not raised to the level of the rest
-SAME_SHAPE = 0.01
-SLIVER = 0.002  # of a side: an edit that stops so near the edge is carried on to it
-ALIASES = 1.2  # the reduction beyond which sampling needs a filter
-POINTS = 20_000
+PLAIN = 0.004
+POINTS = 10_000
 OUTLIER = 0.5  # of the detail's spread
 BEYOND_CHANCE = 22  # a correlation times the root of the number of pixels
-MOSTLY_PLAIN = 0.5  # of the picture
-MOST_TINT = 0.08  # a typical difference above this is the edit itself
+RELATED = 14  # likewise, of the coarse detail; other scenes reach 8
+SURE = 0.4  # the correlation from which a part is taken to have moved
 
 
-class Position(NamedTuple):
-    """The edit's edges, in shares of the source's height and width."""
-
-    top: float = 0.0
-    bottom: float = 1.0
-    left: float = 0.0
-    right: float = 1.0
-
-    @classmethod
-    def of(cls, box: Box, size: Sequence[int]) -> "Position":
-        return cls(box.top / size[0], box.bottom / size[0], box.left / size[1], box.right / size[1])
-
-    @property
-    def size(self) -> tuple[float, float]:
-        return self.bottom - self.top, self.right - self.left
-
-    def covered(self, size: Sequence[int]) -> Box:
-        top, left = (0 if edge < SLIVER else edge for edge in (self.top, self.left))
-        bottom, right = (1 if edge > 1 - SLIVER else edge for edge in (self.bottom, self.right))
-        return Box(round(top * size[0]), round(bottom * size[0]), round(left * size[1]), round(right * size[1]))
-
-    def within(self, box: Box, size: Sequence[int]) -> "Position":
-        """In shares of `box`, which is a part of a source of `size`."""
-        rows = ((edge * size[0] - box.top) / box.size[0] for edge in (self.top, self.bottom))
-        columns = ((edge * size[1] - box.left) / box.size[1] for edge in (self.left, self.right))
-        return Position(*rows, *columns)
-
-    def lay(self, edit: Tensor, size: Sequence[int], mode: str = "bicubic") -> Tensor:
-        """The edit in its place, on a source of `size`."""
-        height, width = self.size
-        needed = round(size[0] * height), round(size[1] * width)
-        if max(edit.shape[-2] / needed[0], edit.shape[-1] / needed[1]) > ALIASES:
-            edit = resize(edit, needed, mode)
-        down = ((torch.arange(size[0]) + 0.5) / size[0] - self.top) * 2 / height - 1
-        across = ((torch.arange(size[1]) + 0.5) / size[1] - self.left) * 2 / width - 1
-        grid = torch.stack(torch.meshgrid(across, down, indexing="xy"), -1)[None]
-        return F.grid_sample(edit, grid, mode, "border", align_corners=False)
-
-
-class Match(NamedTuple):
-    position: Position
-    moved: float | None  # an edge's furthest stray, in shares of a side; None if the backdrop is too plain to tell
-
-
-def align(source: Tensor, edit: Tensor) -> Match | None:
+def align(source: Tensor, edit: Tensor) -> Warp | None:
     """None if the two do not show the same scene."""
     framings, source_pixels = _framings(source.shape[-2:], edit.shape[-2:]), math.prod(source.shape[-2:])
     pixels = min(SIDE**2, source_pixels, math.prod(edit.shape[-2:]))
     size = [max(FEWEST_TILES * TILE, round(side * math.sqrt(pixels / source_pixels))) for side in source.shape[-2:]]
-    enlargement = math.sqrt(math.prod(size) / pixels)  # which adds no evidence
-    source, edit = resize(source, size), resize(edit, size)
-    agreements, plain = {}, {}
-    for framing in framings:
-        box = framing.covered(size)
-        if min(box.size) < TILE:
-            continue
-        before, after = box.of(source), resize(edit, box.size, "bicubic")
-        fixed, moving = _detail(before), _detail(after)
-        motion = _refine(fixed, moving, _search(fixed, moving))
-        position = _placed(box, size, motion)
-        moved = max(abs(found - expected) for found, expected in zip(position, framing, strict=True))
-        agreements[Match(position, moved)] = _agreement(fixed, moving, motion) / enlargement
-        plain[Match(framing, None)] = _plain_in_both(before, after)
-    if max(agreements.values()) > BEYOND_CHANCE:
-        return max(agreements, key=agreements.__getitem__)
-    if max(plain.values()) > MOSTLY_PLAIN:
-        return max(plain, key=plain.__getitem__)
-    return None
+    chance = BEYOND_CHANCE * math.sqrt(math.prod(size) / pixels)  # enlarging adds no evidence
+    source, edit = resize(source, size), resize(edit, sides_for(edit.shape[-2:], math.prod(size) * 2))
+    likeness, guess = _best_guess(source, edit, framings)
+    tried = []
+    for start in (guess, *framings):
+        tried.append(_refined(source, edit, start))
+        if tried[-1][0] > chance:
+            break
+    else:
+        plain, framing = max((_plain_in_both(source, edit, framing), framing) for framing in framings)
+        if plain > 0.5:  # all that agrees may be an old subject's outline with a new one's
+            return Warp(framing)
+    overall, where_any, position = max(tried)
+    if max(overall, where_any) < chance and likeness < RELATED:
+        return next((Warp(framing) for framing in framings if _subject_kept(source, edit, framing) > 0.5), None)
+    moved = min(max(abs(found - even) for found, even in zip(position, each, strict=True)) for each in framings)
+    return Warp(position, _bend(source, edit, position) if overall > chance else None, moved)
 
 
 def _framings(source: Sequence[int], edit: Sequence[int]) -> list[Position]:
-    """A picture reaches a model's proportions by being stretched, or by being cropped about its centre."""
+    """A picture reaches a model's proportions by being stretched, or cropped or padded about its centre."""
     wider = (edit[1] / edit[0]) / (source[1] / source[0])
-    if abs(wider - 1) < SAME_SHAPE:
-        return [Position()]
-    height, width = min(1, 1 / wider), min(1, wider)
-    return [Position(), Position((1 - height) / 2, (1 + height) / 2, (1 - width) / 2, (1 + width) / 2)]
+    sizes = [(1, 1)] if abs(wider - 1) < 0.01 else [(1, 1), (1 / wider, 1), (1, wider)]
+    return [Position((1 - height) / 2, (1 + height) / 2, (1 - width) / 2, (1 + width) / 2) for height, width in sizes]
+
+
+def _best_guess(source: Tensor, edit: Tensor, framings: list[Position]) -> tuple[float, Position]:
+    """Of every framing at every zoom and shift, the one whose coarse detail agrees furthest beyond chance."""
+    size = sides_for(source.shape[-2:], COARSE**2)
+    fixed, grey, guesses = _detail(resize(source, size)), edit.mean(1, keepdim=True), []
+    grey = resize(grey, sides_for(grey.shape[-2:], (3 * COARSE) ** 2))
+    for framing, zoom in product(framings, ZOOMS):
+        own = [max(1, round(side * share * zoom)) for side, share in zip(size, framing.size, strict=True)]
+        sums = scipy.signal.correlate(fixed, _detail(resize(grey, own)), method="fft")
+        overlap = np.outer(*(np.convolve(np.ones(a), np.ones(b)) for a, b in zip(size, own, strict=True)))
+        scores = sums / np.sqrt(overlap) * (overlap > overlap.max() / 2)
+        bottom, right = (int(index) + 1 for index in np.unravel_index(scores.argmax(), scores.shape))
+        guesses.append((float(scores.max()), Position.of(Box(bottom - own[0], bottom, right - own[1], right), size)))
+    return max(guesses)
+
+
+def _refined(source: Tensor, edit: Tensor, start: Position) -> tuple[float, float, Position]:
+    """The best position near `start`, after how far its fine detail agrees: overall, and where there is any."""
+    size = source.shape[-2:]
+    box = start.covered(size)
+    if min(box.size) < TILE:
+        return 0.0, 0.0, start
+    fixed, moving = _detail(box.of(source)), _detail(Warp(start).lay(edit, Position.of(box, size), box.size))
+    motion = _refine(fixed, moving, _search(fixed, moving))
+    edges = []
+    for ends, first, length, side, (shift, zoom) in zip(
+        (start[:2], start[2:]), box[::2], box.size, size, motion.T, strict=True
+    ):
+        centre = first + length / 2
+        edges += [float(centre + (end * side - centre - shift) / (1 + 2 * zoom / length)) / side for end in ends]
+    return *_agreement(fixed, moving, motion), Position(*edges)
+
+
+def _bend(source: Tensor, edit: Tensor, position: Position) -> Tensor:
+    """How much further each part has moved: where its detail agrees best, carried smoothly over where none does."""
+    size, reach = [side // 2 for side in source.shape[-2:]], REACH // 2
+    fixed, moving = (
+        torch.from_numpy(_detail(x)) for x in (resize(source, size), Warp(position).lay(edit, WHOLE, size))
+    )
+    shifted = F.pad(moving, (reach,) * 4).unfold(0, size[0], 1).unfold(1, size[1], 1)
+    votes = blur(torch.cat([F.avg_pool2d(row * fixed, TILE // 5) for row in shifted])[None], 2)
+    steps = torch.cartesian_prod(*[torch.arange(-reach, reach + 1.0)] * 2).T[..., None, None]
+    # Along a straight edge or a lattice many shifts agree alike, and the shortest is right.
+    best, index = (votes - 0.02 * steps.norm(dim=0)).max(1, keepdim=True)
+    near = (steps - steps[:, index[0, 0], 0, 0][:, None]).abs().amax(0) <= 1
+    weights = near * (8 * votes[0]).exp()
+    moves = ((steps * weights).sum(1) / weights.sum(0))[None]
+    sure = best.gt(SURE).float()
+    smooth = blur(blur(moves.lerp(extend(moves, sure), 1 - sure), 1), 2)
+    # What is left within the estimate's own error would only blur the edit.
+    return F.softshrink(smooth, 0.25) / torch.tensor(size).view(2, 1, 1)
 
 
 def _detail(picture: Tensor) -> np.ndarray:
@@ -121,11 +126,19 @@ def _fine(picture: Tensor) -> Tensor:
     return grey - blur(blur(grey, 1), 1)
 
 
-def _plain_in_both(before: Tensor, after: Tensor) -> float:
-    """The share of the picture that has no detail in either, and the same colour but for a tint."""
-    plain = blur(_fine(before).abs().maximum(_fine(after).abs()), 4) < PLAIN
-    tint = median(after - before, plain).clamp(-MOST_TINT, MOST_TINT)
-    return float((plain & (magnitude(after - before - tint) < FAINT)).float().mean())
+def _plain_in_both(source: Tensor, edit: Tensor, framing: Position) -> float:
+    """The share of the picture that has no detail in either, and the same colour but for a drift."""
+    laid = Warp(framing).lay(edit, WHOLE, source.shape[-2:])
+    plain = blur(_fine(source).abs().maximum(_fine(laid).abs()), 4) < PLAIN
+    drift = median(laid - source, plain).clamp(-MOST_DRIFT, MOST_DRIFT)
+    return float((plain & (magnitude(laid - source - drift) < 0.01)).float().mean())
+
+
+def _subject_kept(source: Tensor, edit: Tensor, framing: Position) -> float:
+    """The share of what stands out in the source that keeps its colour, as a plain product does on a new ground."""
+    subject = magnitude(source - median(source)) > 2 * MOST_DRIFT
+    kept = magnitude(Warp(framing).lay(edit, WHOLE, source.shape[-2:]) - source) < MOST_DRIFT
+    return float((subject & kept).sum() / subject.sum().clamp(min=1))
 
 
 def _search(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
@@ -165,11 +178,10 @@ def _refine(fixed: np.ndarray, moving: np.ndarray, motion: np.ndarray) -> np.nda
     return motion + fit.x.reshape(2, 2)
 
 
-def _agreement(fixed: np.ndarray, moving: np.ndarray, motion: np.ndarray) -> float:
-    """Scaled so that chance gives about the same at any size."""
+def _agreement(fixed: np.ndarray, moving: np.ndarray, motion: np.ndarray) -> tuple[float, float]:
     there = _moved(np.indices(fixed.shape).reshape(2, -1), motion, fixed.shape)
-    moved = scipy.ndimage.map_coordinates(moving, there, order=1)
-    return float(moved @ fixed.flatten()) / math.sqrt(fixed.size)
+    products = scipy.ndimage.map_coordinates(moving, there, order=1) * fixed.flatten()
+    return float(products.sum()) / math.sqrt(fixed.size), float(products.sum() / (np.linalg.norm(products) + 1e-9))
 
 
 def _moved(points: np.ndarray, motion: np.ndarray, size: Sequence[int]) -> np.ndarray:
@@ -179,11 +191,3 @@ def _moved(points: np.ndarray, motion: np.ndarray, size: Sequence[int]) -> np.nd
 
 def _from_centre(pixels: np.ndarray, side: int | np.ndarray) -> np.ndarray:
     return (2 * pixels + 1) / side - 1
-
-
-def _placed(box: Box, size: Sequence[int], motion: np.ndarray) -> Position:
-    edges = []
-    for start, length, side, (shift, zoom) in zip((box.top, box.left), box.size, size, motion.T, strict=True):
-        half = length / 2
-        edges += [float(start + half + (end - shift) / (1 + zoom / half)) / side for end in (-half, half)]
-    return Position(*edges)

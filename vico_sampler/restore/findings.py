@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..method.filters import dilate, erode, resize
+from ..method.filters import cells, dilate, erode, keeps_hue, opened, resize
 from ..method.masks import changed_mask
 from ..method.phrases import Phrases
 from ..pictures.framing import Frame
-from .change import STRONG, Change, subject_of
+from .change import SAME_HUE, STRONG, Change
 from .stitch import Rendered
 
 NEXT_TO_NOTHING = 0.002  # of the area that could change
@@ -46,12 +47,12 @@ def examine(change: Change, frame: Frame, size: Sequence[int], allowed: Tensor |
 
 def kept_but_changed(change: Change, rendered: Rendered, phrases: Phrases | None, tau: float) -> list[str]:
     """The kept phrases whose thing looks different, away from the subject."""
-    edited, maps = rendered.edited, rendered.maps
+    maps = rendered.maps
     if phrases is None or phrases.neutral_keep:
         return []
     grid = maps[0].shape[-2:]
     subject = torch.stack([changed_mask(side, phrases, tau, grid) for side in maps]).amax(0)
-    differs = change.mask * (edited - change.before).abs().amax(1, keepdim=True).gt(STRONG)
+    differs = change.mask * (change.after - change.before).abs().amax(1, keepdim=True).gt(STRONG)
     differs = resize(differs, grid, "area")
     things = maps[0].argmax(1, keepdim=True).where(dilate(subject, 1) == 0, -1)
     return [
@@ -63,8 +64,16 @@ def kept_but_changed(change: Change, rendered: Rendered, phrases: Phrases | None
 
 def new_subject(change: Change, rendered: Rendered, phrases: Phrases | None, tau: float) -> Tensor:
     """Words tell it from its reflection, and from the place that the old one left."""
-    content = subject_of(change, rendered.edited)
+    content = _without_shadows(change)
     if phrases is None:
         return content
     named = content * changed_mask(rendered.maps[-1], phrases, tau, content.shape[-2:])
     return named if named.any() else content
+
+
+def _without_shadows(change: Change) -> Tensor:
+    """New content in cells. What is only lighter or darker counts only where it is thick."""
+    before, new = cells(change.before), cells(change.new_content).gt(0.5).float()
+    shade = keeps_hue(before, cells(change.after) - before, SAME_HUE)
+    thickest = int(scipy.ndimage.distance_transform_cdt(new[0, 0].numpy()).max())
+    return opened(new * ~shade, 1).maximum(opened(new, max(1, 2 * thickest // 3)))

@@ -1,28 +1,22 @@
 """Putting the edit back into the full-size source."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import scipy.ndimage
 import torch
 from torch import Tensor
 
-from ..method.filters import blur, cells, dilate, erode, extend, magnitude, resize
-from ..pictures.batches import BLANK, split_alpha
+from ..method.filters import blur, cells, dilate, extend, keeps_hue, magnitude, resize, texture
+from ..pictures.batches import BLANK, split_alpha, zeros
 from ..pictures.framing import Box, Frame, bounds
-from .change import Change, find_change
-from .grain import add_grain
+from .change import PLAIN, SAME_HUE, Change, find_change
+from .grain import grain_of, kept_grey
 
-EDGE = 3  # working pixels over which the edit fades in, inside a user's mask
 BLACK = 0.05  # keeps the ratio of two dark pixels near 1
-MOST_GAIN = 2.0
-TINT = 8  # cells each side
-MOST_DISAGREEMENT = 0.06  # between the coarse shapes of two passes, on average
-AGREEMENT = 0.04  # likewise, in one place; at twice this the first pass stays
-RIM = 4  # cells inside new content's outline
-SAME_COLOUR = 0.1
+SAME_COLOUR = 0.05
 SLACK = 0.02  # of the change's side, for the enlargement's own spread
-SURROUNDINGS = 0.5  # of the new content's side, on each side
+SEAM = 0.04  # of the frame's side: how far inside a user's mask the edit is led to meet the source
 
 
 class Rendered(NamedTuple):
@@ -31,8 +25,10 @@ class Rendered(NamedTuple):
     source: Tensor
     unedited: Tensor  # the source through the VAE, so that its errors can be told from the edit
     edited: Tensor
-    free: Tensor  # of any size: 0 where the sampler held the latent to the source's
+    free: Tensor | None = None  # of any size: 0 where a sampler held the latent to the source's
     maps: Sequence[Tensor] = ()  # each side's last concept maps, the source's first
+    sharp: Callable[[Box], Tensor] | None = None  # the edit over a part of the source, if it is finer than this
+    sharper: float = 1.0  # by so much
 
 
 def stitch(
@@ -40,100 +36,72 @@ def stitch(
     changed: Tensor,
     frame: Frame,
     rendered: Rendered,
-    allowed: Tensor | None,
-    restore: bool,
-    change: Change | None = None,
+    allowed: Tensor | None = None,
+    protected: Tensor | None = None,
+    restore: bool = True,
+    sensitivity: float = 1.0,
 ) -> tuple[Change, Tensor]:
     """Write the edit into `picture`, except where `changed` marks an earlier one, and add its mask to `changed`.
 
     That mask also comes back alone. With `restore`, pixels outside it are untouched.
-    Those outside `allowed` always are. A caller that has already found the `change` passes it.
+    Those outside `allowed` or inside `protected` always are.
     """
-    change = change or find_change(rendered.unedited, rendered.edited, rendered.free)
-    own = torch.zeros_like(changed)
+    inside, guarded = (None if mask is None else frame.mask(mask) for mask in (allowed, protected))
+    wanted = inside if guarded is None else (1 - guarded) * (1 if inside is None else inside)
+    change = find_change(rendered.unedited, rendered.edited, rendered.free, wanted, sensitivity)
+    own = zeros(*changed.shape)
     if restore and not change.mask.any():
         return change, own
-    # At full size, only the part that changed is worked on.
-    part = frame.to_source(bounds(change.mask).grown(SLACK, frame.size), frame.size) if restore else frame.box
-    enlarged = partial(frame.enlarged, part=part)
-    colour, alpha = split_alpha(part.of(picture))
-    alpha = None if alpha is None else alpha.contiguous()
-    limit = _writable(frame, part, allowed, alpha, part.of(changed))
-    mask = torch.mul(enlarged(change.mask), limit, out=part.of(own)).clamp_(0, 1)
-    part.of(changed).add_(mask)
-
-    # The result is `layer`, plus the source times `gain`.
-    layer, gain, weight = rendered.edited, torch.zeros(1, 1, 1, 1), limit
+    # The result is `layer`, plus the source times `gain`, plus what `new` content has beyond the working size.
     if restore:
-        layer, gain = _layer_and_gain(rendered, change)
-        gain, weight = enlarged(gain, mode="bicubic"), mask  # as the layer is, or their sum would show a seam
-    result = enlarged(layer.clone(memory_format=torch.channels_last), mode="bicubic")
-    if alpha is not None:  # the model saw the picture on a blank ground
-        result.addcmul_(1 - gain, alpha - 1, value=BLANK).div_(alpha.clamp(min=1e-6))
-    result.addcmul_(colour, gain)
-    if restore and change.new_content.any():
-        around = frame.to_source(bounds(change.new_content).grown(SURROUNDINGS, frame.size), frame.size)
-        add_grain(result, _visible(around.of(picture)), enlarged(change.new_content))
-    torch.lerp(colour, result, weight, out=result)
-    colour.copy_(torch.where(weight > 0, result.clamp_(0, 1), colour, out=result))
+        new, (layer, gain) = change.new_content, _layer_and_gain(rendered.source, change)
+        part = frame.to_source(bounds(change.mask).grown(SLACK, frame.size), frame.size)
+    else:
+        new, layer, gain, part = 0 * change.mask, rendered.edited, 0 * change.mask, frame.box
+    if inside is not None:
+        layer = layer - _shade_at_the_edge(rendered.source, layer + gain * rendered.source, inside)
+    layer = layer - new * rendered.edited if rendered.sharp else layer
+    grain = grain_of(picture, frame.scale * rendered.sharper, part.size[1])
+    for strip, planes in frame.enlarged(torch.cat([layer, gain, new, change.mask], 1), part):
+        (result, gain, new, mask), (colour, alpha) = planes.split([3, 1, 1, 1], 1), split_alpha(strip.of(picture))
+        limit = strip.of(changed).eq(0).float() * (1 if allowed is None else strip.of(allowed))
+        limit *= (1 if protected is None else strip.of(protected).eq(0)) * (1 if alpha is None else alpha.gt(0))
+        strip.of(changed).add_(torch.mul(mask, limit, out=strip.of(own)).clamp_(0, 1))
+        if rendered.sharp:
+            result.addcmul_(rendered.sharp(strip), new)
+        if alpha is not None:  # the model saw the picture on a blank ground
+            result.addcmul_(1 - gain, alpha - 1, value=BLANK).div_(alpha.clamp(min=1e-6))
+        result.addcmul_(colour, gain).addcmul_(grain(strip), new).clamp_(0, 1)
+        weight = strip.of(own) if restore else limit
+        colour.copy_(torch.where(weight > 0, torch.lerp(colour, result, weight, out=result).clamp_(0, 1), colour))
     return change, own
 
 
-def _writable(frame: Frame, part: Box, allowed: Tensor | None, alpha: Tensor | None, changed: Tensor) -> Tensor:
-    """How much of each pixel of `part` may be written."""
-    limit = torch.ones(1, 1, 1, 1)
-    if allowed is not None:
-        inside = (2 * blur(frame.mask(allowed).gt(0).float(), EDGE) - 1).clamp(min=0)
-        limit = frame.enlarged(inside / inside.max().clamp(min=1e-6), part) * part.of(allowed)
-    if alpha is not None:
-        limit = limit * alpha.gt(0)
-    return limit * changed.eq(0) if changed.any() else limit
-
-
-def _visible(picture: Tensor) -> Tensor:
-    colour, alpha = split_alpha(picture)
-    return colour if alpha is None else colour * alpha.gt(0)
-
-
-def stitch_detail(
-    picture: Tensor, changed: Tensor, source: Tensor, frame: Frame, rendered: Rendered, window: Tensor, restore: bool
-) -> bool:
-    """Fade a close-up of the same edit into `picture`, unless it shows something else. True if it was kept."""
-    draft, _ = split_alpha(frame.box.of(picture))
-    drawn_before = frame.picture(*split_alpha(picture))
-    disagreement = magnitude(blur(cells(rendered.edited - drawn_before), 1))
-    if (disagreement * cells(window)).sum() > MOST_DISAGREEMENT * cells(window).sum():
-        return False
-    # On its own copy of the source, so that the sharper outline meets the source's pixels and not the draft's blur.
-    sharp = torch.cat([part for part in split_alpha(frame.box.of(source)) if part is not None], 1)
-    whole = Frame(frame.box.moved(-frame.box.top, -frame.box.left), frame.size)
-    change, _ = stitch(sharp, torch.zeros(1, 1, *frame.box.size), whole, rendered, None, restore)
-    # It is there to add detail, so the colours stay the first pass's.
-    new = cells(change.mask)
-    tint = blur(new * cells(whole.picture(*split_alpha(sharp)) - drawn_before), TINT) / blur(new, TINT).clamp(min=1e-3)
-    sharp[:, :3] -= resize(tint * new, frame.box.size)
-    # So does the outline: a subject that fills the frame loses its tips. Inside it, lettering may be put right.
-    agreeing = (2 - dilate(disagreement, 1) / AGREEMENT).clamp(0, 1).maximum(erode(cells(change.new_content), RIM))
-    weight = resize(window * resize(agreeing, frame.size), frame.box.size) * frame.box.of(changed).gt(0)
-    draft.copy_(torch.where(weight > 0, draft.lerp(sharp[:, :3].clamp(0, 1), weight), draft))
-    return True
-
-
-def _layer_and_gain(rendered: Rendered, change: Change) -> tuple[Tensor, Tensor]:
+def _layer_and_gain(source: Tensor, change: Change) -> tuple[Tensor, Tensor]:
     """New content comes from the edit alone. Light and shade scale the source, which so keeps its full detail."""
-    source, unedited, edited = rendered.source, change.before, rendered.edited
-    size, new = edited.shape[-2:], change.new_content
-    # The edit's drift and the VAE's colour error are read just outside the change, and carried inwards.
-    # Further out the sampler has held the backdrop, so no drift shows there.
-    measured = cells(torch.cat([edited - unedited, edited - source, edited], 1))
-    marked = cells(change.mask)
-    rim = (marked > 0.1) & (marked < 0.5)
-    drift, cast, backdrop = resize(extend(measured, rim.float()), size).chunk(3, 1)
-    # The VAE's error depends on the colour: taken out of a subject of another, the backdrop's would tint it.
-    like_backdrop = torch.exp(-(magnitude(blur(edited, 2) - backdrop) / SAME_COLOUR).square())
-    content = edited - drift.lerp(cast, like_backdrop)
+    edited = change.after
+    light = (blur(edited.mean(1, keepdim=True), 1) + BLACK) / (blur(change.before.mean(1, keepdim=True), 1) + BLACK)
+    # The source's detail is put back as far as the model kept its texture.
+    old, new = texture(change.before), texture(edited)
+    kept = (blur(old * new, 3) + PLAIN**2) / (blur(light * old.square(), 3) + PLAIN**2)
+    kept = (1 - change.new_content) * (1.5 * kept).clamp(0, 1)
+    gain = kept * light.clamp(0, 2)
+    # What parts the edit from the source at the seam is carried inwards, but only into the backdrop's own colour.
+    own, before, after, marked = map(cells, (source, change.before, edited, change.mask))
+    seam = dilate(marked.gt(0).float(), 1) * (marked < 0.1)
+    step, vaes_error, backdrop = extend(torch.cat([after - before, before - own, after], 1), seam).chunk(3, 1)
+    alike = torch.exp(-(magnitude(after - backdrop) / SAME_COLOUR).square())
+    layer = resize(-alike * (step + (1 - cells(kept)) * vaes_error), edited.shape[-2:])
+    return kept_grey(layer.add_(edited).addcmul_(gain, change.before, value=-1), source, change), gain
 
-    old = 1 - new
-    before, after = (blur(old * x, 1) / blur(old, 1).clamp(min=1e-6) for x in (unedited, edited - drift))
-    gain = ((after.mean(1, keepdim=True) + BLACK) / (before.mean(1, keepdim=True) + BLACK)).clamp(0, MOST_GAIN)
-    return (after - gain * before).lerp(content, new), old * gain
+
+def _shade_at_the_edge(source: Tensor, result: Tensor, inside: Tensor) -> Tensor:
+    """The light and shade that the edit has just outside a mask, dying away inwards.
+
+    No cross-fade would do, since inside the mask the source may be a cut-out's black.
+    """
+    before, after, within = cells(source), cells(result), dilate(cells(inside), 1)[0, 0].gt(0)
+    distance, (rows, columns) = scipy.ndimage.distance_transform_edt(within.numpy(), return_indices=True)
+    near = 1 - (torch.from_numpy(distance).float() - 2) / max(1, SEAM * within.numel() ** 0.5)
+    shade = ((after - before) * keeps_hue(before, after, SAME_HUE))[..., rows, columns] * near.clamp(0, 1)
+    return resize(blur(shade * ~within.all(), 1), inside.shape[-2:])

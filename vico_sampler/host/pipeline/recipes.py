@@ -15,7 +15,8 @@ from ...pictures.paste import old_subject, pasted
 from ...pictures.planning import Planner, detail_window
 from ...pictures.shots import Scene, Shot
 from ...restore.change import Change
-from ...restore.stitch import Rendered, stitch, stitch_detail
+from ...restore.detail import stitch_detail
+from ...restore.stitch import Rendered, stitch
 from ..models.noise_levels import family_sigmas, from_level, levels_below
 from ..models.vae import size_multiple
 from .request import Crop, Placement, Request
@@ -48,6 +49,7 @@ class Pass[Stitched]:
     layout: Callable[[], Layout] = Layout  # at the working size
     phrases: Phrases | None = None  # find the subject, where the layout does not know it
     within_mask: bool = False  # `writable` is the user's own
+    detailed: bool = True  # a closer pass may follow
     centred: bool = False  # a new subject keeps clear of its edge
 
 
@@ -111,6 +113,7 @@ def remove(request: Request) -> Iterator[FirstPass]:
             writable=Scene.interior,
             stitch=_stitch(request, shot.scene, Scene.interior),
             layout=partial(layout, shot.scene),
+            detailed=False,  # there is nothing new to sharpen, and the old edges would be drawn again
         )
 
 
@@ -136,6 +139,7 @@ def detail(request: Request, first: FirstPass, subject: Tensor, changed: Tensor,
         ),
         # All that the first pass changed stays free, or its faintest parts would be pulled back to the source.
         layout=lambda: Layout(draft=frame.picture(*split_alpha(result)), subject=window.float()),
+        detailed=False,
         centred=first.centred,
     )
 
@@ -184,4 +188,6 @@ def _effort(request: Request) -> Effort:
 
 def _stitch(request: Request, scene: Scene, writable: Writable) -> Stitch[tuple[Change, Tensor]]:
     restore = request.settings.restore_pixels
-    return lambda picture, mask, rendered: stitch(picture, mask, scene.frame, rendered, writable(scene), restore)
+    return lambda picture, mask, rendered: stitch(
+        picture, mask, scene.frame, rendered, writable(scene), scene.job.protected(scene.index), restore
+    )

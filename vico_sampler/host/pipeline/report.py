@@ -70,12 +70,12 @@ def restore_report(job: Job, results: list[Restored]) -> str:
 
 
 def _about_the_restoring(job: Job, restored: Restored) -> Iterator[str]:
-    (position, moved), findings = restored.match, restored.findings
+    moved, findings = restored.moved, restored.findings
     if moved is not None:
         yield f"Aligned the edit, which had moved by up to {_percent([moved])} of a side."
     else:
         yield "The backdrop is too plain to align by, so the edit was taken not to have moved."
-    uncovered = 1 - math.prod(position.covered(job.size).size) / math.prod(job.size)
+    uncovered = 1 - math.prod(restored.scene.frame.box.size) / math.prod(job.size)
     if uncovered >= 0.001:
         yield f"edited does not cover {_percent([uncovered])} of source, which keeps its own pixels there."
     if restored.cut_off:

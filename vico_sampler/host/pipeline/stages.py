@@ -52,7 +52,7 @@ def edit_pictures(request: Request) -> Outcome:
         findings[each] = examine(
             change, scene.frame, scene.job.size, scene.marked() if each.within_mask else None, kept
         )
-        if request.settings.detail and request.preset.detail_steps:
+        if each.detailed and request.settings.detail and request.preset.detail_steps:
             subject = new_subject(change, rendered, each.phrases, tau)
             details.append(detail(request, each, subject, changed, item(images, each.shot.result)))
     redrawn = _run(request, [each for each in details if each], images, masks)
@@ -103,6 +103,8 @@ def _outlines(request: Request, each: Pass[Any]) -> tuple[Tensor, ...]:
 def _backdrop(request: Request, each: Pass[Any], concepts: Concepts | None) -> Backdrop:
     method, scene = request.preset.method, each.shot.scene
     writable = each.writable(scene)
+    if scene.job.protect.painted is not None:  # held too, so that the model draws round it
+        writable = scene.job.unprotected(scene.index, writable)
     return Backdrop(
         vae=request.models.guidance_vae or (None if method.holds_latent else request.models.vae),
         alpha=request.family.alpha,
