@@ -1,11 +1,15 @@
 """The evaluation tool: manifests, resuming, and the paper's metrics."""
 
+import json
+import re
+
 import pytest
 import torch
 
+from studio.photographs import load_pair, redrawn
 from tools import pictures
 from tools.dev import parser
-from tools.evaluation import run
+from tools.evaluation import real, run
 from tools.evaluation.cases import miniature_case
 from tools.evaluation.dreambooth import write_starter
 from tools.evaluation.manifest import read_manifest
@@ -136,3 +140,16 @@ def test_a_dreambooth_folder_gives_pairs_of_like_subjects(tmp_path):
     assert pairs == ["backpack, stuffed animal", "cat, dog", "dog, cat", "dog, cat", "stuffed animal, backpack"]
     with pytest.raises(ValueError, match="name a new file"):
         write_starter(tmp_path, tmp_path / "pairs.csv")
+
+
+def test_a_folder_of_real_pairs_is_scored(tmp_path, capsys):
+    pair = load_pair("floating").resized((224, 288))
+    for name, picture in {"source": pair.before, "edited": redrawn(pair.after)}.items():
+        pictures.write(picture.movedim(1, -1), tmp_path / f"{name}.png")
+    labels = {"source": "source.png", "edited": "edited.png", "edit": [[0.36, 0.24, 0.44, 0.35]]}
+    keeps = {"backdrop": [[0, 0.7, 1, 1]], "subject": labels["edit"]}
+    file = tmp_path / "pairs.json"
+    file.write_text(json.dumps([labels | {"name": name, "keep": keep} for name, keep in keeps.items()]))
+    arguments = ["evaluate", "--model", "real", "--pictures", tmp_path, "--labels", file, "--out", tmp_path]
+    real.evaluate(parser().parse_args(list(map(str, arguments))))
+    assert re.search(r"backdrop \| 1.00 .* yes.*subject \| 0\..* no.*1 of 2 clean", capsys.readouterr().out, re.DOTALL)

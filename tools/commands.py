@@ -48,8 +48,8 @@ def evaluate(options: Namespace, _: list[str]) -> None:
     import_module("tools.host")
     if options.dreambooth:
         import_module("tools.evaluation.dreambooth").write_starter(options.dreambooth, options.manifest)
-    elif options.model == "studio":
-        import_module("tools.evaluation.studio").evaluate(options)
+    elif options.model in ("studio", "real"):
+        import_module(f"tools.evaluation.{options.model}").evaluate(options)
     else:
         import_module("tools.evaluation.run").evaluate(options)
 
