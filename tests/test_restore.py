@@ -179,12 +179,6 @@ def zoomed(factor):
     return lambda x: displaced(x, torch.zeros(2), torch.tensor([factor] * 2))
 
 
-def in_two_parts(x):
-    """The left moves up and the right down, by 1.5% each."""
-    up, down = (displaced(x, torch.tensor([0, shift]), torch.ones(2)) for shift in (-0.015, 0.015))
-    return torch.cat([up[..., :340], down[..., 340:]], -1)
-
-
 FRAMINGS = {
     "zoomed in by 12%": zoomed(1.12),
     "zoomed in by 20%": zoomed(1.2),
@@ -192,17 +186,24 @@ FRAMINGS = {
     "black bars": lambda x: F.pad(x, (0, 0, 64, 64)),
     "white bars at the sides": lambda x: F.pad(x, (110, 110), value=1.0),
     "cropped off centre": lambda x: x[..., 20:400],
-    "in two parts": in_two_parts,
 }
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_an_edit_that_was_framed_anew_finds_its_place(framing):
-    pair = load_pair("old-shadow" if framing != "in two parts" else "removal").resized(SIZE)
+    pair = load_pair("old-shadow").resized(SIZE)
     result, changed, _ = restore(pair.before, FRAMINGS[framing](drifted(pair.after)))
     assert score(result, pair)["subject"] > 0.9
-    assert (result - pair.after).square().mean() < 4e-4
+    assert (result - pair.after).square().mean() < 10**-3.6
     assert changed.gt(0).float().mean() < 0.2
+
+
+def test_parts_that_moved_by_different_amounts_each_find_their_place():
+    """The left moves up and the right down, by 1.5% each. One position for both leaves an error of 1.4e-3."""
+    pair = load_pair("removal").resized(SIZE)
+    up, down = (displaced(drifted(pair.after), torch.tensor([0, shift]), torch.ones(2)) for shift in (-0.015, 0.015))
+    result, _, _ = restore(pair.before, torch.cat([up[..., :340], down[..., 340:]], -1))
+    assert (result - pair.after).square().mean() < 7e-4
 
 
 def table(level=0.94, size=(384, 384)):

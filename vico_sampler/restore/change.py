@@ -1,8 +1,4 @@
-"""What an edit changed: the cheapest region round the heaviest differences that mere redrawing does not explain.
-
-A model keeps a thing's place, colour and coarse shape, and draws its texture anew. How far it strays in doing so is
-read from the rest of the same picture, for plain parts and busy ones.
-"""
+"""What an edit changed: the cheapest region round the heaviest differences that mere redrawing does not explain."""
 
 from functools import partial
 from typing import NamedTuple
@@ -66,7 +62,7 @@ def find_change(
 
 
 def _surprise(old: Tensor, new: Tensor, learn: bool) -> Tensor:
-    """Each cell's difference over that of others as busy, at the scale at which that is most."""
+    """Each cell's difference over what redrawing did to others as busy, at the scale at which that is most."""
     new = nudged(old, new)
     # Hue is judged apart too, since no texture of light and dark explains a change of it.
     views = [*((old, new, radius) for radius in SCALES), (old[:, 1:], new[:, 1:], SCALES[1])]

@@ -79,8 +79,8 @@ def stitch(
 
 def _layer_and_gain(source: Tensor, change: Change) -> tuple[Tensor, Tensor]:
     """New content comes from the edit alone. Light and shade scale the source, which so keeps its full detail."""
-    edited = change.after
-    light = (blur(edited.mean(1, keepdim=True), 1) + BLACK) / (blur(change.before.mean(1, keepdim=True), 1) + BLACK)
+    edited, size = change.after, source.shape[-2:]
+    light = torch.div(*(blur(x.mean(1, keepdim=True), 1) + BLACK for x in (edited, change.before)))
     # The source's detail is put back as far as the model kept its texture.
     old, new = texture(change.before), texture(edited)
     kept = (blur(old * new, 3) + PLAIN**2) / (blur(light * old.square(), 3) + PLAIN**2)
@@ -91,15 +91,13 @@ def _layer_and_gain(source: Tensor, change: Change) -> tuple[Tensor, Tensor]:
     seam = dilate(marked.gt(0).float(), 1) * (marked < 0.1)
     step, vaes_error, backdrop = extend(torch.cat([after - before, before - own, after], 1), seam).chunk(3, 1)
     alike = torch.exp(-(magnitude(after - backdrop) / SAME_COLOUR).square())
-    layer = resize(-alike * (step + (1 - cells(kept)) * vaes_error), edited.shape[-2:])
-    return kept_grey(layer.add_(edited).addcmul_(gain, change.before, value=-1), source, change), gain
+    step, vaes_error = (resize(alike * each, size) for each in (step, vaes_error))
+    layer = edited - step.addcmul_(vaes_error, 1 - kept).addcmul_(gain, change.before)
+    return kept_grey(layer, source, change), gain
 
 
 def _shade_at_the_edge(source: Tensor, result: Tensor, inside: Tensor) -> Tensor:
-    """The light and shade that the edit has just outside a mask, dying away inwards.
-
-    No cross-fade would do, since inside the mask the source may be a cut-out's black.
-    """
+    """The shade just outside a mask, dying away inwards. A cross-fade would show a cut-out's black."""
     before, after, within = cells(source), cells(result), dilate(cells(inside), 1)[0, 0].gt(0)
     distance, (rows, columns) = scipy.ndimage.distance_transform_edt(within.numpy(), return_indices=True)
     near = 1 - (torch.from_numpy(distance).float() - 2) / max(1, SEAM * within.numel() ** 0.5)
