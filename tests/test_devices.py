@@ -21,6 +21,7 @@ from PIL import Image
 from pretend_device import CPU, DEVICE, PretendDevice
 
 from miniature.cases import make_cases
+from tools.bench.scripted import scripted
 from tools.host import run_node
 from tools.random_weights import random_clip, random_model, random_qwen_clip, random_qwen_vae
 from vicoedit.nodes import (
@@ -233,8 +234,9 @@ def fill_found_by_words(g):
 
 @graph(VicoEdit)
 def fill_then_detail(g):
-    pictures = CUT_OUT | {"image": scaled(CASE.source, 256), "mask": square(104, 152, side=256)}
-    (report,) = g.edit(**pictures, placement="fill", preset="fast", megapixels=0.004).ui["text"]
+    pictures = CUT_OUT | {"image": scaled(CASE.source, 384), "mask": square(144, 240, side=384)}
+    model = scripted(g.models.model, 0.1)  # random weights would fill the frame, and leave nothing to come closer to
+    (report,) = g.edit(**pictures, model=model, placement="fill", preset="fast", megapixels=0.016).ui["text"]
     assert "detail pass" in report
 
 
