@@ -67,7 +67,7 @@ def test_texture_that_the_model_drew_anew_is_put_back():
     pair = load_pair("long-shadow")
     scores = score(edited(pair, drift=redrawn), pair)
     assert scores["effects"] > 0.75
-    assert scores["backdrop_db"] > 45
+    assert scores["backdrop_db"] > score(redrawn(pair.after), pair)["backdrop_db"] + 10
 
 
 def test_with_words_a_distant_mistake_is_put_back():

@@ -132,7 +132,7 @@ class _Edits:
         changed = Box(near, far, near, far).mask(self.job.size)
         each = detail(request, first_passes(request)[0], changed, changed, self.job.images)
         assert each is not None
-        return self._calls(each, share=1.0)  # with its margins, the subject fills the frame
+        return self._calls(each, float(each.shot.scene.frame.mask(changed).mean()))
 
     def native(self) -> list[Call]:
         """As in the host's templates, whose negative prompt carries the reference too."""

@@ -44,9 +44,14 @@ def find_change(
     grid = [max(3, side // 2) for side in sides_for(before.shape[-2:], SIDE**2)]
     size = [2 * side for side in grid]
     drawn = torch.ones(1, 1, *grid).bool() if free is None else resize(free, grid) > 0
-    held = dilate(drawn.float(), 2) == 0
+    held = dilate(drawn.float(), 1) == 0
     if held.float().mean() > 0.1:  # a decoder normalises over the whole picture, so a new subject recolours the rest
-        before = before + fit_linear(resize(before, grid), resize(after - before, grid), held, PLAIN)(before)
+        recolouring = fit_linear(resize(before, grid), resize(after - before, grid), held, PLAIN)
+        # It is proved for the backdrop's colours alone, so a subject of others keeps the model's.
+        known = resize(after, grid)[0, :, held[0, 0]].T[::16]
+        near = torch.cdist(resize(after, grid)[0].flatten(1).T, known).amin(1).view_as(held)
+        proved = resize((2 - near / 0.04).clamp(0, 1), after.shape[-2:])
+        before, after = before + (1 - proved) * recolouring(before), after - proved * recolouring(after)
     undrifted = partial(without_drift, most=MOST_DRIFT if free is None else 2 / 3 * MOST_DRIFT)
     small = undrifted(resize(before, size), resize(after, size), drawn)
     old, new = (F.conv2d(x, OPPONENTS[..., None, None]) for x in small)
@@ -55,7 +60,7 @@ def find_change(
     seam = blur(_difference(old, new, 1) / (0.02 + 0.24 * _busy(old, new, 2)), 1)
     edge = F.pad(torch.zeros(1, 1, grid[0] - 2, grid[1] - 2), (1,) * 4, value=1.0)  # or regions would lean on it
     area = (AREA * (1 - surprise / FAINT).clamp(min=0.02) + edge).where(~_heaviest(surprise, sensitivity), -1e3)
-    region = cheapest_region(area, 1 + seam.square().clamp(max=40))
+    region = cheapest_region(area.where(~held, 1e3), 1 + seam.square().clamp(max=40))
     before, after = undrifted(before, after, drawn & region.eq(0))  # again, since faint shadows pull at the fit
     mask = resize((3 * blur(region, 1)).clamp(max=1), before.shape[-2:])
     return Change(mask, blur(dilate(_replaced(before, after) * mask.gt(0), 1), 1), before, after)

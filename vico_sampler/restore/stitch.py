@@ -58,11 +58,15 @@ def stitch(
         part = frame.to_source(bounds(change.mask).grown(SLACK, frame.size), frame.size)
     else:
         new, layer, gain, part = 0 * change.mask, rendered.edited, 0 * change.mask, frame.box
+    region = change.mask
     if inside is not None:
+        fade = (2 * blur(inside.gt(0).float(), 3) - 1).clamp(min=0)
+        if new[(fade > 0) & (fade < 1)].mean() < 0.5:  # else the mask is the edit's own outline, as a cut-out's is
+            region = region * fade
         layer = layer - _shade_at_the_edge(rendered.source, layer + gain * rendered.source, inside)
     layer = layer - new * rendered.edited if rendered.sharp else layer
     grain = grain_of(picture, frame.scale * rendered.sharper, part.size[1])
-    for strip, planes in frame.enlarged(torch.cat([layer, gain, new, change.mask], 1), part):
+    for strip, planes in frame.enlarged(torch.cat([layer, gain, new, region], 1), part):
         (result, gain, new, mask), (colour, alpha) = planes.split([3, 1, 1, 1], 1), split_alpha(strip.of(picture))
         limit = strip.of(changed).eq(0).float() * (1 if allowed is None else strip.of(allowed))
         limit *= (1 if protected is None else strip.of(protected).eq(0)) * (1 if alpha is None else alpha.gt(0))
@@ -97,7 +101,7 @@ def _layer_and_gain(source: Tensor, change: Change) -> tuple[Tensor, Tensor]:
 
 
 def _shade_at_the_edge(source: Tensor, result: Tensor, inside: Tensor) -> Tensor:
-    """The shade just outside a mask, dying away inwards. A cross-fade would show a cut-out's black."""
+    """The shade just outside a mask, dying away inwards."""
     before, after, within = cells(source), cells(result), dilate(cells(inside), 1)[0, 0].gt(0)
     distance, (rows, columns) = scipy.ndimage.distance_transform_edt(within.numpy(), return_indices=True)
     near = 1 - (torch.from_numpy(distance).float() - 2) / max(1, SEAM * within.numel() ** 0.5)
